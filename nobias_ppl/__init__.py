@@ -1,0 +1,26 @@
+"""Bayesian models in PyMC that work out how many hidden components the data hold.
+
+Names load on first use, so that ``nobias --help`` does not wait for PyMC.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "InputError": "errors",
+    "UnsupportedModelError": "errors",
+    "Tracks": "tracks",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

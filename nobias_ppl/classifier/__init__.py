@@ -1,0 +1,1 @@
+"""The recurrent network that names a kind of diffusion."""

@@ -1,0 +1,1 @@
+"""PyTensor Ops and PyMC distributions over the kernels."""

@@ -1,0 +1,1 @@
+"""Relabelling, summaries and diagnostics."""

@@ -1,0 +1,1 @@
+"""PyMC step methods, and the loop that runs them to convergence."""

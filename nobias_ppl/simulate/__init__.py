@@ -1,0 +1,1 @@
+"""Tracks and mixtures with known truth."""

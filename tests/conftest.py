@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of third-party data, which is no part of the project."""
+    folder = Path(os.environ.get("NOBIAS_SHARED", Path(__file__).parents[2] / "shared"))
+    if not (folder / "data").is_dir():
+        pytest.skip("the shared data are absent: set NOBIAS_SHARED to their folder")
+    return folder
