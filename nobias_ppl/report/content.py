@@ -1,0 +1,89 @@
+"""What a report says, apart from how the page shows it. Every string is plain text, never HTML."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which survive colour blindness, then some of Paul Tol's.
+_COLORS = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"),
+    *("#d55e00", "#332288", "#999933", "#882255", "#666666"),
+)
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure, saved as ``figures/NAME.png`` and ``.svg``. The caption says how to read it."""
+
+    name: str
+    figure: Figure
+    caption: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """With ``swatches``, row ``i`` starts with a patch of ``color(i)``."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    swatches: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading over paragraphs, tables and plots, in the order given."""
+
+    title: str
+    items: Sequence[str | Table | Plot]
+
+
+@dataclass(frozen=True)
+class Content:
+    """A whole report. The page adds the summary's warnings, notes and provenance.
+
+    Attributes:
+        title: the heading.
+        answer: the result in a sentence or two.
+        tables: the result in numbers, shown under the answer and the warnings.
+        sections: the figures.
+        methods: a paragraph for a paper.
+    """
+
+    title: str
+    answer: str
+    tables: Sequence[Table]
+    sections: Sequence[Section]
+    methods: str
+
+
+def color(index: int) -> str:
+    """The colour of a state, factor or condition, the same in every figure and table."""
+    return _COLORS[index % len(_COLORS)]
+
+
+def new_figure(width: float = 9.0, height: float = 3.4) -> Figure:
+    """A figure, in inches, that pyplot does not know of. The page is 9 inches wide."""
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """A number to so many significant digits. None stands for infinity, as in summary.json."""
+    if value is None or np.isinf(value):
+        return "∞"
+    if value != 0 and not 1e-4 <= abs(value) < 1e7:
+        return f"{value:.{digits - 1}e}"
+    return np.format_float_positional(value, precision=digits, fractional=False, trim="-")
+
+
+def estimate(value: Mapping[str, float | None] | None, scale: float = 1.0) -> str:
+    """An estimate of summary.json as ``mean (lower to upper)``."""
+    if value is None:
+        return "∞"
+    mean, lower, upper = (
+        number(None if (bound := value[key]) is None else bound * scale)
+        for key in ("mean", "lower", "upper")
+    )
+    return mean if lower == upper else f"{mean} ({lower} to {upper})"
