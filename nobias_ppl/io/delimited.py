@@ -20,8 +20,10 @@ import pandas as pd
 from nobias_ppl.errors import InputError
 from nobias_ppl.io.source import Source, open_bytes
 
-MISSING = ("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NAN")
-MISSING += ("None", "none", "NULL", "null")
+MISSING = (
+    *("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>"),
+    *("NaN", "nan", "-nan", "NAN", "None", "none", "NULL", "null"),
+)
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _HEAD_LINES = 500
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?")
@@ -137,7 +139,6 @@ def read_rows(
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 index_col=False,
-                float_precision="round_trip" if columns is not None else None,
                 chunksize=max(1000, 4_000_000 // width),
             )
             cells = pd.concat(chunk.iloc[:, list(kept)] for chunk in chunks)
@@ -148,12 +149,13 @@ def read_rows(
         return Rows(cells.dropna(how="all"), decimal)
 
 
-def to_numbers(column: pd.Series, decimal: str, where: str) -> np.ndarray:
+def to_numbers(column: pd.Series, decimal: str, where: str, row_word: str = "line") -> np.ndarray:
     """A column as float64, with NaN for missing cells. Text and infinities are refused.
 
     Args:
         column: its index gives the line numbers for messages.
         where: begins the message, such as ``"cells.csv: column 'x'"``.
+        row_word: what the index counts.
     """
     if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
         values = column.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -168,8 +170,9 @@ def to_numbers(column: pd.Series, decimal: str, where: str) -> np.ndarray:
     if bad.any():
         row = int(bad.argmax())
         raise InputError(
-            f"{where} holds {str(column.iloc[row])[:40]!r} on line {column.index[row]}, where a "
-            f"finite number belongs (the decimal mark is {decimal!r}). Correct or delete that row."
+            f"{where} holds {str(column.iloc[row])[:40]!r} in {row_word} {column.index[row]}, "
+            f"where a finite number belongs (the decimal mark is {decimal!r}). "
+            "Correct or delete that row."
         )
     return values
 

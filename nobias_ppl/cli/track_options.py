@@ -1,0 +1,39 @@
+"""The options that say how to read a track file."""
+
+import argparse
+from typing import Any
+
+_KEYWORDS = ("frame_interval", "unit", "pixel_size", "exposure", "localization_error", "dims")
+
+
+def add_track_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("tracks", "An option overrides what the file says.")
+    add = group.add_argument
+    add("--frame-interval", type=float, metavar="S", help="seconds from one frame to the next")
+    add("--unit", choices=("um", "nm", "px"), help="unit of the positions in the file")
+    add("--pixel-size", type=float, metavar="UM", help="µm a pixel; implies --unit px")
+    add("--exposure", type=float, metavar="S", help="seconds of light in each frame; may be 0")
+    add(
+        "--localization-error",
+        type=float,
+        metavar="UM",
+        help="standard error of each coordinate in µm; may be 0",
+    )
+    add(
+        "--focal-depth",
+        type=float,
+        metavar="UM",
+        help="thickness of the detection slab in µm, to correct occupancies for defocusing",
+    )
+    add("--dims", type=int, choices=(1, 2, 3), default=2, help="coordinates to use (default: 2)")
+    add(
+        "--columns",
+        metavar="ROLES",
+        help="for unusual names, track=ID,frame=F,x=X,y=Y; without a header, the roles of the "
+        "columns in order, such as x,y,frame,track",
+    )
+
+
+def track_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of ``read_tracks``. The focal depth is not among them."""
+    return {name: getattr(args, name) for name in (*_KEYWORDS, "columns")}

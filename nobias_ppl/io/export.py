@@ -1,0 +1,39 @@
+"""What each format's parser hands over: the file's own numbers, before any checking."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass
+class Export:
+    """The spots of one file. A parser's ``InputError`` need not name the file.
+
+    Attributes:
+        format: a short name, such as ``"trackmate_csv"``.
+        table: one row a spot. ``track`` holds ids of any type. ``x``, and ``frame`` or ``time``,
+            are floats with NaN for missing. So are these, if present: ``y``, ``z``,
+            ``x_error``, ``y_error``, ``z_error``.
+        units: column -> the unit that the file or its format gives it, from ``parse_unit``.
+        frame_interval: in the unit of ``time``, if the file states it.
+        exposure: in seconds, if the file states it.
+        pixel_size: in µm, if the file states it.
+        edges: (links, 2) index labels of the spots that the tracker linked, if the file lists
+            them. Otherwise each spot is linked to the next of its track.
+        notes: sentences on what the parser dropped or assumed.
+    """
+
+    format: str
+    table: pd.DataFrame
+    units: dict[str, str | None] = field(default_factory=dict)
+    frame_interval: float | None = None
+    exposure: float | None = None
+    pixel_size: float | None = None
+    edges: np.ndarray | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def count(number: int, noun: str) -> str:
+    """``"1 track"`` or ``"1,200 tracks"``."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,52 @@
+"""What a column of times says about frames and the frame interval."""
+
+import numpy as np
+
+from nobias_ppl.errors import InputError
+
+# How far, in frames, rounding and jitter may move a time stamp's difference from the next.
+_JITTER = 0.3
+
+
+def frames_from_times(tracks: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Frame numbers for spots sorted by track and time. The shortest usual wait is one frame."""
+    within = np.diff(tracks) == 0
+    waits = np.diff(times) * within
+    positive = waits[waits > 0]
+    if not len(positive):
+        return np.zeros(len(times))
+    step = positive[positive < 1.5 * np.quantile(positive, 0.05, method="lower")].mean()
+    if (times % 1 == 0).all() and positive.min() == 1:
+        step = 1.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        counts = waits / step
+        regular = (np.abs(counts - counts.round()) <= _JITTER).all()
+        if not (regular and np.abs(times).max() / step < 1e15):
+            raise InputError(
+                "has no frame column, and its times are not evenly spaced. Add frame numbers, "
+                "or name their column with --columns frame=NAME."
+            )
+    elapsed = np.append(0, np.cumsum(counts.round()))
+    first = np.flatnonzero(np.append(True, ~within))
+    # The long spans give the step more exactly, which the frame of a late start needs.
+    step = waits.sum() / elapsed[-1]
+    return elapsed + np.repeat(
+        (times[first] / step).round() - elapsed[first], np.diff([*first, len(times)])
+    )
+
+
+def time_per_frame(
+    frames: np.ndarray, times: np.ndarray, links: np.ndarray, notes: list[str]
+) -> float | None:
+    """The mean time a frame along the links. None, with a note, if the times are irregular."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        waits = times[links[:, 1]] - times[links[:, 0]]
+    known = np.abs(waits) < 1e15
+    spans, waits = (frames[links[:, 1]] - frames[links[:, 0]])[known], waits[known]
+    if not len(waits) or waits.sum() <= 0:
+        return None
+    step = waits.sum() / spans.sum()
+    if np.mean(np.abs(waits / spans - step) > _JITTER * step) > 0.05:
+        notes.append("Its times do not advance evenly with its frames, and are not used.")
+        return None
+    return float(f"{step:.7g}")
