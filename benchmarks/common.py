@@ -4,9 +4,10 @@ import json
 import os
 import platform
 import resource
+import shutil
 import subprocess
 import sys
-import time
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -17,6 +18,15 @@ from nobias_ppl.io.results import plain
 
 RESULTS = Path(__file__).parent / "results"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# A child's peak memory starts from its parent's, so a small process stands between the two.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as out:
+    print(usage.ru_utime + usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss, file=out)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 def shared_folder() -> Path:
@@ -62,16 +72,13 @@ class Cost:
 
 def run_measured(command: Sequence[str | Path], **popen: Any) -> Cost:
     """Run a command with one BLAS thread. Raise ``CalledProcessError`` if it fails."""
-    start = time.perf_counter()
-    with subprocess.Popen(command, env=os.environ | ONE_THREAD, **popen) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Cost(
-        usage.ru_utime + usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss * unit / 1e6
-    )
+    with tempfile.NamedTemporaryFile("r") as record:
+        launcher = [sys.executable, "-I", "-S", "-c", _LAUNCHER, record.name]
+        if shutil.which(command[0]) is None:
+            raise FileNotFoundError(command[0])
+        subprocess.run([*launcher, *command], env=os.environ | ONE_THREAD, check=True, **popen)
+        cpu, wall, memory = map(float, record.read().split())
+    return Cost(cpu, wall, memory * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
 def save_results(name: str, results: Mapping[str, Any], folder: Path = RESULTS) -> dict[str, Any]:
