@@ -7,11 +7,13 @@ from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
+FORMAT_VERSION = 1
 
 _HOMES = {
     "InputError": "errors",
     "UnsupportedModelError": "errors",
     "Tracks": "tracks",
+    "sample": "samplers.driver",
 }
 __all__ = sorted(_HOMES)
 

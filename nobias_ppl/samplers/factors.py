@@ -1,0 +1,108 @@
+"""The model's own factors, read from its graph, so that a step never assumes a prior."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import compile as compile_graph
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.traversal import ancestors
+
+Point = dict[str, np.ndarray]
+
+
+def parents(model: pm.Model, tensors: Iterable[Any]) -> list[Any]:
+    """The free variables that the tensors are deterministic functions of."""
+    found = set(ancestors(list(tensors), blockers=model.basic_RVs))
+    return [variable for variable in model.free_RVs if variable in found]
+
+
+def dependants(model: pm.Model, variables: Sequence[Any]) -> list[Any]:
+    """The random variables and Potentials whose density reads any of ``variables``.
+
+    A free variable with a transform passes the dependence on, because its bounds may move with
+    its parents while its transformed value stays put.
+    """
+    reached, found = set(variables), []
+    for factor in (*model.free_RVs, *model.observed_RVs, *model.potentials):
+        reads = [factor] if factor in model.potentials else factor.owner.inputs
+        if reached.intersection(parents(model, reads)):
+            found.append(factor)
+            if getattr(model.rvs_to_transforms.get(factor), "args_fn", None) is not None:
+                reached.add(factor)
+    return found
+
+
+class ModelFactors:
+    """The log density of every factor that involves some variables, compiled.
+
+    It is a density over the values in a point, so it includes the Jacobians of transforms.
+
+    Args:
+        variables: the free variables that the step moves.
+        skip: factors that the step computes itself, such as its likelihood.
+        outputs: tensors to evaluate beside the density, such as that likelihood's parameters.
+        wrt: variables for which ``pullback`` gives gradients.
+    """
+
+    def __init__(
+        self,
+        model: pm.Model,
+        variables: Sequence[Any],
+        *,
+        skip: Sequence[Any] = (),
+        outputs: Sequence[Any] = (),
+        wrt: Sequence[Any] = (),
+        mode: Any = None,
+    ) -> None:
+        involved = dict.fromkeys([*variables, *dependants(model, variables)])
+        factors = [factor for factor in involved if factor not in skip]
+        density = model.logp(factors) if factors else pt.constant(0.0, dtype="float64")
+        results = [density, *model.replace_rvs_by_values([pt.as_tensor(o) for o in outputs])]
+        cotangents = []
+        if wrt:
+            results = rewrite_pregrad(results)
+            cotangents = [pt.tensor(dtype="float64", shape=o.type.shape) for o in results[1:]]
+            total = results[0] + sum((c * o).sum() for c, o in zip(cotangents, results[1:]))  # noqa: B905
+            values = [model.rvs_to_values[variable] for variable in wrt]
+            results += pytensor.grad(total, values, disconnected_inputs="ignore")
+        used = set(ancestors(results))
+        inputs = [value for value in model.value_vars if value in used]
+        self.names = [value.name for value in inputs]
+        self._n_outputs = len(outputs)
+        self._function = compile_graph(
+            [*inputs, *cotangents], results, mode=mode, on_unused_input="ignore", trust_input=True
+        )
+        self._zeros: list[np.ndarray] = []
+        if cotangents:
+            start = model.initial_point(random_seed=0)
+            shapes = ModelFactors(model, [], outputs=outputs, mode="FAST_COMPILE")(start)[1]
+            self._zeros = [np.zeros(np.shape(output)) for output in shapes]
+
+    def __call__(self, point: Point) -> tuple[float, list[np.ndarray]]:
+        """The log density and the outputs. Values must be arrays of their variable's dtype."""
+        results = self._function(*[point[name] for name in self.names], *self._zeros)
+        return float(results[0]), results[1 : 1 + self._n_outputs]
+
+    def pullback(self, point: Point, cotangents: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Gradients of the log density plus the sum of each output times its cotangent."""
+        results = self._function(*[point[name] for name in self.names], *cotangents)
+        return results[1 + self._n_outputs :]
+
+
+def slice_sample(
+    log_density: Callable[[float], float], start: float, rng: np.random.Generator, width: float = 3
+) -> float:
+    """One slice-sampling move (Neal 2003) in a window of fixed width, placed at random."""
+    level = log_density(start) - rng.exponential()
+    low = start - width * rng.random()
+    high = low + width
+    while high - low > 1e-12:
+        candidate = rng.uniform(low, high)
+        if log_density(candidate) > level:
+            return candidate
+        low, high = (candidate, high) if candidate < start else (low, candidate)
+    return start
