@@ -1,0 +1,102 @@
+"""The adapters of the benchmarks. Those that need a peer skip unless its variable is set."""
+
+import os
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+
+from benchmarks.peers import adapters
+from benchmarks.peers.answers import Answer, read_smaug, read_vbspt, score
+from nobias_ppl.errors import InputError
+from nobias_ppl.simulate.switching import simulate_tracks
+
+
+@pytest.fixture(scope="module")
+def simulated():
+    tracks, truth = simulate_tracks(
+        [0.02, 2.0], n_tracks=30, exposure=0, localization_error=0, missing=0.05, random_seed=1
+    )
+    return tracks, Answer(truth.D, truth.occupancy, labels=truth.state[tracks.steps])
+
+
+def installed(variable):
+    if variable not in os.environ:
+        pytest.skip(f"set {variable} to the folder of an installed copy")
+    return Path(os.environ[variable])
+
+
+def test_runs_hold_the_steps_in_order(simulated):
+    tracks, _ = simulated
+    steps = np.concatenate([np.diff(run, axis=0) for run in adapters.gapless_runs(tracks)])
+    assert len(tracks.steps) < len(tracks.links)
+    np.testing.assert_array_equal(steps, np.diff(tracks.positions, axis=0)[tracks.steps])
+
+
+def test_scores_match_states_by_D_and_skip_unlabelled_steps():
+    truth = Answer(np.array([0.1, 1.0]), np.array([0.5, 0.5]), labels=np.array([0, 0, 1, 1, 1]))
+    interval = np.array([[1.1, 1.3], [0.05, 0.2]])
+    found = Answer(np.array([1.2, 0.1]), truth.occupancy, interval, np.array([1, 0, 0, 0, -1]))
+    record = score(found, truth)
+    assert (record["covered"], record["label_accuracy"]) == (1, 0.75)
+    assert record["D_error"] == pytest.approx(0.1)
+
+
+def test_a_python_peer_runs_in_its_own_process(simulated):
+    tracks, truth = simulated
+    answer, cost = adapters.run_python_peer("hmmlearn", Path(sys.executable), tracks, truth.D)
+    assert score(answer, truth)["label_accuracy"] > 0.8
+    assert cost.cpu_seconds > 0
+
+
+def test_absent_peers_are_not_run(simulated, tmp_path):
+    tracks, truth = simulated
+    with pytest.raises(adapters.NotRun, match="no vbSPT"):
+        adapters.run_vbspt(tmp_path, tracks)
+    with pytest.raises(adapters.NotRun, match="not found"):
+        adapters.run_python_peer("extrack", tmp_path / "python", tracks, truth.D)
+
+
+def test_vbspt_under_octave(simulated):
+    tracks, truth = simulated
+    answer, _ = adapters.run_vbspt(installed("NOBIAS_VBSPT"), tracks, restarts=1)
+    assert score(answer, truth)["label_accuracy"] > 0.8
+    assert answer.D.max() == pytest.approx(2.0, rel=0.3)
+
+
+def test_smaug_under_octave(simulated):
+    tracks, truth = simulated
+    answer, _ = adapters.run_smaug(installed("NOBIAS_SMAUG"), tracks, sweeps=40)
+    assert score(answer, truth)["label_accuracy"] > 0.8
+    assert answer.D @ answer.occupancy == pytest.approx(truth.D @ truth.occupancy, rel=0.5)
+
+
+def test_a_vbspt_result_in_nanometres_is_imported(tmp_path):
+    found = {"DdtMean": [3e3, 9e3], "Ddtstd": [0.0, 300.0], "Ptot": [0.4, 0.6]}
+    scipy.io.savemat(tmp_path / "vb.mat", {"Wbest": {"est": found}, "options": {"timestep": 0.003}})
+    answer = read_vbspt(tmp_path / "vb.mat", 1e-3)
+    np.testing.assert_allclose(answer.D, [1, 3])
+    np.testing.assert_allclose(answer.interval[1], [2.804, 3.196])
+    with pytest.raises(InputError, match="out.Dvals"):
+        read_smaug(tmp_path / "vb.mat")
+
+
+def test_a_smaug_result_of_version_7_3_is_imported(tmp_path):
+    """MATLAB stores a cell array as references to datasets, after a 512-byte header."""
+    draws = {
+        "Dvals": [[9.0], [9.0], [9.0], [1.0, 0.1], [0.3, 2.0], [1.0, 2.0, 3.0]],
+        "Pi": [[1.0], [1.0], [1.0], [0.3, 0.7], [0.5, 0.5], [0.2, 0.3, 0.5]],
+    }
+    with h5py.File(tmp_path / "smaug.mat", "w", userblock_size=512) as file:
+        for name, cells in draws.items():
+            stored = [
+                [file.create_dataset(f"#refs#/{name}{i}", data=[cell]).ref]
+                for i, cell in enumerate(cells)
+            ]
+            file.create_dataset(f"out/{name}", data=stored, dtype=h5py.ref_dtype)
+    answer = read_smaug(tmp_path / "smaug.mat")
+    np.testing.assert_allclose(answer.D, [0.2, 1.5])
+    np.testing.assert_allclose(answer.occupancy, [0.6, 0.4])
