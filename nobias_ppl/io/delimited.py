@@ -24,6 +24,7 @@ MISSING = (
     *("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>"),
     *("NaN", "nan", "-nan", "NAN", "None", "none", "NULL", "null"),
 )
+MAX_COLUMNS = 100_000
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _HEAD_LINES = 500
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?")
@@ -116,7 +117,13 @@ def read_rows(
     path, body, text = layout.source.path, layout.rows[first:], set(text)
     if not body:
         raise InputError(f"{path}: has a header but no rows under it. Export it again.")
-    width = max(map(len, layout.rows[max(first - 1, 0) :]))
+    width = max(*map(len, layout.rows[max(first - 1, 0) :]), max(columns or [0]) + 1)
+    # Short rows are padded, so one wide row among very many would cost as much as a full table.
+    if width > MAX_COLUMNS or width * layout.source.lines > 10**8 + layout.source.size:
+        raise InputError(
+            f"{path}: has a row of {width:,} columns, which is over the limit of {MAX_COLUMNS:,} "
+            "or far wider than the other rows. Delete the columns that you do not need."
+        )
     _refuse_cut_last_row(layout, body)
     kept = range(width) if columns is None else columns
     numeric = [column for column in kept if column not in text]

@@ -27,6 +27,7 @@ class Source:
         path: where it is.
         checksum: SHA-256 of the file as stored.
         size: bytes after decompression.
+        lines: line feeds after decompression.
         head: the first 4 MiB after decompression.
         tail: the last 4 MiB or so after decompression.
     """
@@ -34,6 +35,7 @@ class Source:
     path: Path
     checksum: str
     size: int
+    lines: int
     head: bytes
     tail: bytes
 
@@ -93,4 +95,4 @@ def open_source(path: str | Path) -> Source:
                 raise InputError(f"{path}: has over {MAX_LINES:,} lines, the limit. Split it.")
     if not head.strip(b" \t\r\n\xef\xbb\xbf"):
         raise InputError(f"{path}: the file is empty. Export it again.")
-    return Source(path, file_checksum(path), size, head, (previous + last)[-_BLOCK_BYTES:])
+    return Source(path, file_checksum(path), size, lines, head, (previous + last)[-_BLOCK_BYTES:])

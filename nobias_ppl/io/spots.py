@@ -118,6 +118,11 @@ def _name(value: object) -> str | None:
     text = str(value).strip()
     if text in MISSING or re.fullmatch(r"-[0-9]+(\.[0-9]*)?([eE][-+][0-9]+)?", text):
         return None
+    if re.fullmatch(r"#[A-Z/0]+[!?]|#{3,}|[-+]?[iI]nf(inity)?", text):
+        raise InputError(
+            f"a track id is {text!r}, which stands for a lost value and could join different "
+            "tracks. Correct or delete those rows."
+        )
     if re.fullmatch(r"[0-9]{1,30}(\.[0-9]{0,30}([eE][-+][0-9]{1,2})?|[eE]\+[0-9]{1,2})", text):
         number = Decimal(text)
         return str(int(number)) if number == int(number) else text

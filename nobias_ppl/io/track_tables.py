@@ -54,7 +54,7 @@ def parse_text_table(source: Source, columns: Columns | None) -> Export:
     roles = assign_roles(header, max(map(len, layout.rows[top:])), columns)
     _require_roles(roles, header)
     if header:
-        _refuse_long_rows(layout, first, len(header))
+        _refuse_shifted_rows(layout, first, len(header))
     text = [roles[role] for role in _TEXT_ROLES if role in roles]
     rows = read_rows(layout, first, columns=sorted(roles.values()), text=text)
     export = _export(rows.cells, header, roles, rows.decimal, "line")
@@ -108,12 +108,14 @@ def _with_row_names(header: list[str], body: list[list[str]]) -> list[str]:
     return ["", *header] if len(set(names)) == len(names) else header
 
 
-def _refuse_long_rows(layout: Layout, first: int, width: int) -> None:
+def _refuse_shifted_rows(layout: Layout, first: int, width: int) -> None:
     for row, line in zip(layout.rows[first:], layout.ends[first:], strict=True):
-        if any(row[width:]) and any(map(is_number, row)):
+        # Between spaces an empty cell leaves no trace, and the cells after it move left.
+        short = layout.separator == " " and len(row) < width and not row[0].startswith("#")
+        if (short or any(row[width:])) and any(map(is_number, row)):
             raise InputError(
-                f"line {line} has {len(row)} cells but the header has {width}. Name every "
-                "column, and do not let a comma both separate cells and mark decimals."
+                f"line {line} has {len(row)} cells but the header has {width}. Give each "
+                "column one name and one value, and separate them by a mark that no cell holds."
             )
 
 
