@@ -13,6 +13,7 @@ _HOMES = {
     "InputError": "errors",
     "UnsupportedModelError": "errors",
     "Tracks": "tracks",
+    "read_tracks": "io.read_tracks",
     "sample": "samplers.driver",
 }
 __all__ = sorted(_HOMES)
