@@ -1,0 +1,37 @@
+"""The type of diffusion and the exponent of each whole track."""
+
+import numpy as np
+import pandas as pd
+
+from nobias_ppl.classifier.kinds import TYPES, type_probabilities
+from nobias_ppl.classifier.network import interpret
+from nobias_ppl.classifier.windows import cut, run_network
+from nobias_ppl.tracks import Tracks
+
+
+def classify_tracks(tracks: Tracks) -> pd.DataFrame:
+    """Probabilities of BM, FBM, CTRW and LW for each track, and its exponent alpha.
+
+    The network is told the exposure and localization error that `tracks` states. A link over
+    missing frames counts as one longer step. Of 3-D tracks, x and y are read.
+
+    Returns:
+        One row a track, in order: `track`, `p_BM`, `p_FBM`, `p_CTRW`, `p_LW`, `alpha`,
+        `most_probable`, `n_steps` and `file`. Under 5 steps, the answers are missing values.
+
+    Raises:
+        InputError: the `rnn` extra is not installed.
+    """
+    n_steps = np.diff(tracks.starts) - 1
+    windows = cut(tracks.starts[:-1], n_steps, np.arange(tracks.n_tracks))
+    # The windows of a long track share their faults, so their logits are averaged, not summed.
+    output = pd.DataFrame(run_network(tracks, windows, blind=False)).groupby(windows.owner).mean()
+    classes, alpha = interpret(output.to_numpy())
+    probabilities = type_probabilities(classes)
+
+    table = pd.DataFrame(probabilities, output.index, [f"p_{name}" for name in TYPES])
+    table["alpha"] = alpha
+    table["most_probable"] = np.array(TYPES)[probabilities.argmax(axis=1)]
+    table = table.reindex(range(tracks.n_tracks))
+    table.insert(0, "track", tracks.names)
+    return table.assign(n_steps=n_steps, file=tracks.files)
