@@ -15,6 +15,19 @@ _HOMES = {
     "Tracks": "tracks",
     "read_tracks": "io.read_tracks",
     "sample": "samplers.driver",
+    "fit_tracks": "fit",
+    "summarize": "posterior.summary",
+    "step_table": "posterior.summary",
+    "camera_model": "models.camera",
+    "CameraStep": "samplers.camera.step",
+    "CameraTracks": "distributions.camera",
+    "StateWeights": "distributions.hdp",
+    "InitialStates": "distributions.hdp",
+    "StickyTransitions": "distributions.hdp",
+    "simulate_tracks": "simulate.switching",
+    "load_result": "io.results",
+    "classify_tracks": "classifier.whole_tracks",
+    "classify_states": "classifier.states",
 }
 __all__ = sorted(_HOMES)
 

@@ -1,5 +1,6 @@
 """Calibrated tracks: what every reader and simulator returns, and every track model takes."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 
@@ -63,6 +64,13 @@ class Tracks:
         """Indices of the points whose successor is exactly one frame later."""
         links = self.links
         return links[self.frames[links + 1] - self.frames[links] == 1]
+
+    def fingerprint(self) -> str:
+        """SHA-256 of the numbers as they were read, which units and columns change too."""
+        digest = hashlib.sha256()
+        for array in (self.positions, self.frames, self.starts, self.errors):
+            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+        return digest.hexdigest()
 
     def __repr__(self) -> str:
         return (

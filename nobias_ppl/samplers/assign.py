@@ -10,7 +10,9 @@ from pymc.step_methods.compound import CompoundStep, flatten_steps
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.samplers.base import BlockStep
 
-_STEPS: dict[str, str] = {}
+_STEPS = {
+    "camera.step": "CameraStep",
+}
 
 
 def assign_steps(model: pm.Model, given: Any = None) -> list[Any]:

@@ -1,0 +1,1 @@
+"""The camera model's step method. samplers/camera.md derives it."""
