@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which survive colour blindness, then some of Paul Tol's.
 _COLORS = (
-    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"),
-    *("#d55e00", "#332288", "#999933", "#882255", "#666666"),
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00"),
+    *("#56b4e9", "#332288", "#999933", "#882255", "#666666"),
 )
 
 
