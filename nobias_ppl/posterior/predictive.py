@@ -9,6 +9,8 @@ import xarray as xr
 from nobias_ppl.posterior.states import state_draws
 from nobias_ppl.tracks import AXES, Tracks
 
+_ENOUGH_PAIRS = 200_000
+
 
 @dataclass(frozen=True, eq=False)
 class Steps:
@@ -134,6 +136,7 @@ def observed_correlation(steps: Steps, lag: int) -> tuple[np.ndarray, np.ndarray
     fewer than 20 such pairs gets NaN.
     """
     first = steps.runs(lag + 1)
+    first = first[:: len(first) // _ENOUGH_PAIRS + 1]
     a, b = steps.jumps(first, 1), steps.jumps(first + lag, 1)
     # States persist, so the smaller of two probabilities is nearer the joint one than the product.
     right = (1 - steps.wrong[first]) * (1 - steps.wrong[first + lag])

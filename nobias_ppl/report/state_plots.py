@@ -50,6 +50,14 @@ def cloud_plot(draws: xr.Dataset, unresolved: Sequence[bool]) -> Plot:
     return Plot("states", figure, caption + bounds)
 
 
+def single_state_plot(draws: xr.Dataset) -> Plot:
+    figure = new_figure(6.0, 2.4)
+    axes = figure.subplots()
+    axes.stairs(*np.histogram(draws["D"], 30), fill=True, color=color(0))
+    axes.set(xlabel="D (µm²/s)", ylabel="Draws")
+    return Plot("states", figure, "The posterior of D. The one state holds all the observed time.")
+
+
 def transition_plot(draws: xr.Dataset) -> Plot:
     matrix = draws["transition_matrix"].to_numpy().mean(axis=0)
     occupancy = draws["occupancy"].to_numpy().mean(axis=0)
@@ -67,7 +75,9 @@ def transition_plot(draws: xr.Dataset) -> Plot:
             weight="bold", color=_ink(color(state)),
         )  # fmt: skip
     leaving = matrix * (1 - np.eye(count))
-    strongest = np.argsort(-leaving, axis=None)[: min(_MAX_ARROWS, count * (count - 1))]
+    # Each state's likeliest exit comes first, so that none looks like a dead end.
+    priority = leaving + (leaving == leaving.max(axis=1, keepdims=True)) * (leaving > 0)
+    strongest = np.argsort(-priority, axis=None)[: min(_MAX_ARROWS, np.count_nonzero(leaving))]
     for source, target in zip(*np.unravel_index(strongest, leaving.shape), strict=True):
         width = 0.6 + 3 * leaving[source, target] / max(leaving.max(), 1e-300)
         label = f"{number(100 * leaving[source, target], 2)}%"
@@ -79,8 +89,8 @@ def transition_plot(draws: xr.Dataset) -> Plot:
         "Transitions. An arrow gives the chance of being in the other state one frame later, and "
         "a larger circle is a more occupied state."
     )
-    if count * (count - 1) > _MAX_ARROWS:
-        caption += f" Only the {_MAX_ARROWS} likeliest are drawn; the table gives every rate."
+    if np.count_nonzero(leaving) > _MAX_ARROWS:
+        caption += f" Only the main {_MAX_ARROWS} are drawn; the table gives every rate."
     return Plot("transitions", figure, caption)
 
 
@@ -117,7 +127,11 @@ def dwell_plot(draws: xr.Dataset, frame_interval: float, longest_track: float) -
     rows, shades = np.arange(count), [color(state) for state in range(count)]
     axes.hlines(rows, bounds[0], bounds[3], colors=shades, linewidth=1.2)
     axes.hlines(rows, bounds[1], bounds[2], colors=shades, linewidth=5)
-    axes.plot(1 / (1 / times).mean(axis=0), rows, "|", color="black", markersize=9)
+    beyond = bounds[3] >= ceiling
+    means = np.where(bounds[0] < ceiling, 1 / (1 / times).mean(axis=0), np.nan)
+    axes.plot(means, rows, "|", color="black", markersize=9)
+    if beyond.any():
+        axes.plot(bounds[3, beyond], rows[beyond], "k>", markersize=5, label="Or longer")
     for time, style, label in (
         (frame_interval, ":", "One frame"),
         (longest_track, "--", "Longest track"),

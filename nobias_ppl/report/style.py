@@ -12,8 +12,6 @@ from matplotlib import ticker
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from nobias_ppl.report.content import number
-
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A dollar sign in a user's name stays a dollar sign.
     "svg.fonttype": "none",
@@ -56,5 +54,5 @@ def _plain_log_ticks(axis: Axis) -> None:
         axis.set_major_locator(ticker.MaxNLocator(4))
     elif decades < 2.2:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 3) if decades > 1.3 else (1, 2, 5)))
-    axis.set_major_formatter(lambda value, _: number(value, 4))
+    axis.set_major_formatter(lambda value, _: f"{value:.4g}" if value < 1e4 else f"{value:,.0f}")
     axis.set_minor_locator(ticker.NullLocator())

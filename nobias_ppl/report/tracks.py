@@ -20,7 +20,10 @@ type Summary = dict[str, Any]
 def track_content(idata: xr.DataTree, summary: Summary) -> Content:
     draws, steps = state_draws(idata), Steps.from_fit(idata)
     tracks, states, law = steps.tracks, summary["states"], step_law(idata, steps)
-    cloud = state_plots.cloud_plot(draws, [state["D_is_upper_bound"] for state in states])
+    if len(states) > 1:
+        cloud = state_plots.cloud_plot(draws, [state["D_is_upper_bound"] for state in states])
+    else:
+        cloud = state_plots.single_state_plot(draws)
     sections = [Section("States", [cloud, track_plot(tracks, steps.points, steps.probability)])]
     if len(states) > 1:
         spans = tracks.frames[tracks.starts[1:] - 1] - tracks.frames[tracks.starts[:-1]]
