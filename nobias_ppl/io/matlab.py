@@ -1,6 +1,8 @@
 """Loading the variables of a MATLAB file within the limits on size."""
 
 import struct
+import subprocess
+import sys
 import warnings
 import zlib
 from typing import IO, Any
@@ -29,7 +31,8 @@ def load_matlab(source: Source) -> dict[str, Any]:
     with open_bytes(source.path) as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            _check_elements(source, stream)
+            if not _check_elements(source, stream) and source.size == source.path.stat().st_size:
+                _try_in_another_process(source)
             stream.seek(0)
             variables = scipy.io.loadmat(stream)
         except (InputError, MemoryError):
@@ -39,13 +42,14 @@ def load_matlab(source: Source) -> dict[str, Any]:
     return {name: value for name, value in variables.items() if not name.startswith("__")}
 
 
-def _check_elements(source: Source, stream: IO[bytes]) -> None:
-    """Measure what the variables inflate to, without keeping it."""
+def _check_elements(source: Source, stream: IO[bytes]) -> bool:
+    """Measure what the variables inflate to. True if all are compressed, so have checksums."""
     order = "<" if source.head[126:128] == b"IM" else ">"
     stream.seek(_HEADER_BYTES)
-    total = 0
+    total, checked = 0, True
     while tag := stream.read(8):
         kind, left = struct.unpack(f"{order}II", tag)
+        checked &= kind == _COMPRESSED
         inflater = zlib.decompressobj()
         while left:
             block = stream.read(min(left, _BLOCK_BYTES))
@@ -54,3 +58,13 @@ def _check_elements(source: Source, stream: IO[bytes]) -> None:
             left -= len(block)
             total += len(inflater.decompress(block) if kind == _COMPRESSED else block)
             check_size(source.path, total)
+    return checked
+
+
+def _try_in_another_process(source: Source) -> None:
+    """One wrong type code crashes SciPy's parser, and without a checksum nothing else shows it."""
+    program = "import sys, scipy.io; scipy.io.loadmat(sys.argv[1], appendmat=False)"
+    command = [sys.executable, "-P", "-c", program, str(source.path)]
+    status = subprocess.run(command, capture_output=True, check=False).returncode
+    if status not in (0, 1):  # An exception, which exits 1, is met again in this process.
+        raise ValueError(f"the parser died with status {status}")
