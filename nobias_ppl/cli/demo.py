@@ -1,0 +1,71 @@
+"""``nobias demo``: the whole job of ``fit`` on simulated tracks, printed beside their truth."""
+
+import argparse
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nobias_ppl.cli.fit_options import add_model_options, model_keywords
+from nobias_ppl.cli.sampling_options import add_sampling_options, sampling_settings
+from nobias_ppl.errors import InputError
+
+if TYPE_CHECKING:
+    from nobias_ppl.simulate.switching import TrackTruth
+
+LOCALIZATION_ERROR = 0.02  # µm
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("nobias_demo"),
+        metavar="DIR",
+        help="result folder (default nobias_demo); an earlier demo there is replaced",
+    )
+    add_model_options(parser)
+    add_sampling_options(parser)
+    parser.set_defaults(seed=1)
+
+
+def run(args: argparse.Namespace) -> int:
+    from nobias_ppl.cli.fit_job import claim_folder, fit_into
+    from nobias_ppl.cli.terminal import print_fit
+    from nobias_ppl.io.results import load_summary
+    from nobias_ppl.simulate.switching import simulate_tracks
+
+    tracks, truth = simulate_tracks(
+        [0.02, 0.3, 4.0],
+        n_tracks=200,
+        n_steps=25,
+        frame_interval=0.04,
+        rates=[[0, 1.0, 0.5], [1.0, 0, 1.0], [0.5, 1.0, 0]],
+        localization_error=LOCALIZATION_ERROR,
+        random_seed=0,
+    )
+    overwrite = args.overwrite
+    with suppress(InputError):
+        overwrite |= load_summary(args.out)["request"]["command"] == "demo"
+    request = {"command": "demo", "classify": not args.no_classify}
+    request |= model_keywords(args) | sampling_settings(args)
+    folder = claim_folder(args.out, tracks, request, overwrite=overwrite, resume=args.resume)
+    summary = fit_into(folder, tracks, args)
+    print_fit(summary, folder.path, said=tracks.notes)
+    _print_truth(summary, truth)
+    return 0
+
+
+def _print_truth(summary: dict[str, Any], truth: "TrackTruth") -> None:
+    from nobias_ppl.cli.terminal import print_table
+    from nobias_ppl.report.content import estimate, number
+
+    rows = [["states", str(len(truth.D)), str(summary["n_states"])]]
+    for name, unit in {"D": " (µm²/s)", "occupancy": "", "dwell_time": " (s)"}.items():
+        for index, value in enumerate(getattr(truth, name)):
+            matched = summary["n_states"] == len(truth.D)
+            found = estimate(summary["states"][index][name]) if matched else "–"
+            rows.append([f"state {index} {name.replace('_', ' ')}{unit}", number(value), found])
+    if summary["localization_error"] is not None:
+        found = estimate(summary["localization_error"], 1000)
+        rows.append(["localization error (nm)", number(1000 * LOCALIZATION_ERROR), found])
+    print_table(["Beside the truth", "truth", "found (95% interval)"], rows)

@@ -1,0 +1,49 @@
+"""The options that ``fit`` and ``batch`` share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from nobias_ppl.cli.sampling_options import add_sampling_options, sampling_settings, whole_number
+from nobias_ppl.cli.track_options import add_track_options, track_keywords
+
+
+def add_fit_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="result folder")
+    add_track_options(parser)
+    add_model_options(parser)
+    add_sampling_options(parser)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model")
+    group.add_argument(
+        "--model",
+        choices=("camera", "paper"),
+        default="camera",
+        help="camera models blur and localization error (default); paper is NOBIAS as published",
+    )
+    group.add_argument("--anisotropic", action="store_true", help="give each axis its own D")
+    group.add_argument(
+        "--max-states",
+        type=whole_number(1),
+        default=10,
+        metavar="N",
+        help="the most states to consider (default 10)",
+    )
+    group.add_argument("--no-classify", action="store_true", help="skip the types of diffusion")
+
+
+def model_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    return {"model": args.model, "anisotropic": args.anisotropic, "max_states": args.max_states}
+
+
+def fit_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """Every option that changes the result of a fit."""
+    return {
+        **track_keywords(args),
+        "focal_depth": args.focal_depth,
+        **model_keywords(args),
+        "classify": not args.no_classify,
+        **sampling_settings(args),
+    }
