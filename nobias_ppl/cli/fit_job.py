@@ -17,7 +17,6 @@ from nobias_ppl.io.results import ResultFolder, load_summary
 from nobias_ppl.posterior.focal import check_focal_depth, corrected_occupancy
 from nobias_ppl.posterior.states import state_draws
 from nobias_ppl.posterior.summary import estimate, step_table, summarize, summary_dict
-from nobias_ppl.report.build import write_report
 from nobias_ppl.tracks import Tracks
 
 Classifier = Callable[[xr.DataTree], list[dict[str, Any]]]
@@ -74,7 +73,12 @@ def save_fit(
     options = {k: v for k, v in folder.request.items() if k not in ("command", "input_checksum")}
     idata.attrs["settings"] = json.dumps(options | json.loads(idata.attrs["settings"]))
     tables = {"states.csv": table, "steps.csv": step_table(idata)}
-    return folder.save(summary, idata=idata, tables=tables, report=write_report if report else None)
+    if not report:
+        return folder.save(summary, idata=idata, tables=tables)
+
+    from nobias_ppl.report.build import write_report
+
+    return folder.save(summary, idata=idata, tables=tables, report=write_report)
 
 
 def _add_corrected_occupancy(
