@@ -1,0 +1,170 @@
+"""A genes × samples matrix, checked and put on the linear scale."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nobias_ppl.errors import InputError
+
+SCALES = ("linear", "log2", "counts")
+MAX_SAMPLES = 5_000
+MAX_VALUES = 200_000_000
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Expression on the linear scale.
+
+    Attributes:
+        values: (genes, samples).
+        genes, samples: their names.
+        scale: what the input was taken for: one of ``SCALES``.
+        source: how messages name the input.
+        checksum: SHA-256 of the file, or else of the values.
+        notes: what was read and assumed.
+        warnings: what may spoil the result.
+    """
+
+    values: np.ndarray
+    genes: list[str]
+    samples: list[str]
+    scale: str
+    source: str
+    checksum: str
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.values, index=self.genes, columns=self.samples)
+
+
+def check_shape(source: str, n_genes: int, n_samples: int) -> None:
+    if n_samples > MAX_SAMPLES or n_genes * n_samples > MAX_VALUES:
+        raise InputError(
+            f"{source}: has {n_genes:,} genes and {n_samples:,} samples. The limits are "
+            f"{MAX_SAMPLES:,} samples and {MAX_VALUES:,} values. Check that the rows are genes, "
+            "or keep a subset."
+        )
+
+
+def as_expression(
+    matrix: Any,
+    scale: str | None = None,
+    *,
+    source: str = "the matrix",
+    checksum: str = "",
+    notes: tuple[str, ...] = (),
+) -> Expression:
+    """Check a DataFrame or array of genes × samples, and undo its scale. It is not modified."""
+    if scale not in (None, *SCALES):
+        raise InputError(f"The scale is {scale!r}: it must be one of {', '.join(SCALES)}.")
+    if isinstance(matrix, Expression):
+        if scale not in (None, matrix.scale):
+            raise InputError(
+                f"{matrix.source}: was read as {matrix.scale}. Give the scale to read_expression."
+            )
+        return matrix
+    try:
+        frame = pd.DataFrame(matrix, copy=False)
+        check_shape(source, *frame.shape)
+        values = np.ascontiguousarray(frame.to_numpy(dtype=float, na_value=np.nan))
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{source}: is not a table of numbers ({error}). Give genes as rows and samples as "
+            "columns, with the names in the index, or read a file with read_expression."
+        ) from None
+    genes, samples = list(map(str, frame.index)), list(map(str, frame.columns))
+    if len(set(samples)) < len(samples):
+        samples = [f"{name} (column {i + 1})" for i, name in enumerate(samples)]
+        notes += ("Some samples share a name, so each was given its column number too.",)
+    if not values.size:
+        raise InputError(f"{source}: holds no values. Give a table of genes × samples.")
+    _refuse_missing(source, values, genes, samples)
+    warnings = _check_signs(source, values, scale, from_file=bool(checksum))
+    checksum = checksum or hashlib.sha256(values.data).hexdigest()
+    if scale is None:
+        scale = _guess_scale(source, values)
+        notes += (f"No scale was given, and the values were taken for {scale}.",)
+    if scale == "log2":
+        if values.max() > 64:
+            raise InputError(
+                f"{source}: reaches {values.max():.3g}, too high for log2 values. "
+                "Give --scale linear or --scale counts."
+            )
+        values = np.exp2(values)
+        notes += ("The log2 values were unmixed on the linear scale, as 2 to their power.",)
+    if scale == "counts":
+        depth = values.sum(axis=0)
+        _refuse_empty_sample(source, depth, samples)
+        values = values * (1e6 / depth)
+        notes += ("Counts were normalised for depth, to counts per million.",)
+    _refuse_empty_sample(source, values.sum(axis=0), samples)
+    return Expression(values, genes, samples, scale, source, checksum, notes, warnings)
+
+
+def _refuse_missing(source: str, values: np.ndarray, genes: list[str], samples: list[str]) -> None:
+    bad = ~(np.abs(values) < 1e100)
+    if bad.any():
+        gene, sample = np.unravel_index(bad.argmax(), bad.shape)
+        kind = "missing" if np.isnan(values[gene, sample]) else "infinite or absurdly large"
+        raise InputError(
+            f"{source}: has {kind} values ({bad.sum():,} in all), the first for gene "
+            f"{genes[gene]!r} in sample {samples[sample]!r}. Remove those genes or fill them in."
+        )
+
+
+def _refuse_empty_sample(source: str, totals: np.ndarray, samples: list[str]) -> None:
+    if (totals <= 0).any():
+        name = samples[int(totals.argmin())]
+        raise InputError(f"{source}: sample {name!r} has no expression at all. Remove it.")
+
+
+def _check_signs(
+    source: str, values: np.ndarray, scale: str | None, from_file: bool
+) -> tuple[str, ...]:
+    negative = values[values < 0]
+    if not negative.size:
+        return ()
+    total = values.sum(axis=1)
+    below, above = -negative.sum(), total.sum() - negative.sum()
+    centred = np.median(np.abs(total)) < 0.1 * np.median(np.abs(values).sum(axis=1))
+    if centred or (scale != "log2" and below > 0.25 * above):
+        raise InputError(
+            f"{source}: {negative.size / values.size:.0%} of the values are negative, so they look "
+            "z-scored, centred or like log ratios. Unmixing needs the expression from before that."
+        )
+    if scale == "log2":
+        return ()
+    found = f"has negative values ({negative.size:,}, down to {negative.min():.3g})"
+    if scale == "counts":
+        raise InputError(f"{source}: {found}, so these are not counts. Give the raw counts.")
+    if scale is None and from_file:
+        raise InputError(
+            f"{source}: {found}, which expression cannot be. If they are logs, give --scale log2. "
+            "If they are noise left by subtracting a background, give --scale linear."
+        )
+    return (f"The matrix {found}. They were taken for noise around zero.",)
+
+
+def _guess_scale(source: str, values: np.ndarray) -> str:
+    if values.min() >= 0 and (values == np.rint(values)).all():
+        return "counts"
+    # Linear expression is carried by its few highest genes. Logs are low and level.
+    means = np.sort(values.mean(axis=1))
+    top_share = means[-max(1, len(means) // 100) :].mean() / means[means > 0].mean() / 100
+    if 3 < values.max() < 32 and top_share < 0.2:
+        raise InputError(
+            f"{source}: the values reach only {values.max():.3g}, so they look logged, and mixing "
+            "is linear. Give --scale log2 if they are log2 values, or --scale linear if they are "
+            "not logs (in Python, scale=). Convert other logs first."
+        )
+    return "linear"

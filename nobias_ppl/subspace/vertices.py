@@ -1,0 +1,197 @@
+"""The prior of the vertices under each model, for one number of factors."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import gammaln, logsumexp
+from scipy.stats import chi
+
+from nobias_ppl.kernels.unmixing_vertices import (
+    VertexPrior,
+    gene_vote,
+    is_positive,
+    unevenness_knots,
+)
+from nobias_ppl.subspace.axes import Axes
+from nobias_ppl.subspace.record import Candidate, normal_prior
+
+VOTING_GENES = 256
+GENE_WEIGHT = 40.0
+
+
+def vertex_components(points: np.ndarray) -> np.ndarray:
+    """Indices of K + 1 extreme `points` (samples, K), by VCA (Nascimento and Bioucas-Dias 2005).
+
+    VCA draws random directions. The largest simplex of 20 fixed runs is kept.
+    """
+    lifted = np.column_stack([np.ones(len(points)), points])
+    runs = []
+    for directions in np.random.default_rng(0).normal(size=(20, *2 * lifted.shape[1:])):
+        rest, chosen = lifted, []
+        for direction in directions:
+            chosen.append(int(np.abs(rest @ direction).argmax()))
+            found = rest[chosen[-1]]
+            rest = rest - np.outer(rest @ found, found / (found @ found))
+        runs.append(sorted(chosen))
+    return np.array(max(runs, key=lambda run: round(np.linalg.slogdet(lifted[run])[1], 6)))
+
+
+def barycentric(points: np.ndarray, vertices: np.ndarray) -> np.ndarray:
+    """Scores (samples, R) that sum to one but may be negative."""
+    first = np.linalg.solve((vertices[:-1] - vertices[-1]).T, (points - vertices[-1]).T).T
+    return np.column_stack([first, 1 - first.sum(axis=1)])
+
+
+def paper_candidate(axes: Axes, n_factors: int) -> Candidate:
+    """Normal about the VCA vertices, and cut to signatures that are positive within their error."""
+    n_axes = n_factors - 1
+    points = axes.whitened[:, :n_axes]
+    prior = normal_prior(points[vertex_components(points)])
+    n_genes, n_samples = len(axes.mean), len(points)
+    errors = axes.gene_errors(n_axes)
+    pooled = np.sqrt(axes.eigenvalues[n_axes:].mean() / max(n_genes, n_samples))
+    # At a vertex of a uniformly filled simplex, a signature's standard error is σ R / √N. The
+    # slack is about the largest of all the entries' errors, so that the truth stays inside.
+    largest = np.sqrt(2 * np.log(n_genes * n_factors))
+    slack = largest * np.maximum(errors, pooled) * n_factors / np.sqrt(n_samples)
+    limits = axes.loadings[:, :n_axes] / (np.maximum(axes.mean, 0) + slack)[:, None]
+    norms = np.linalg.norm(limits, axis=1)
+    order = np.argsort(-norms)
+    prior = prior._replace(limits=np.ascontiguousarray(limits[order]), limit_norms=norms[order])
+    start = prior.mean.copy()
+    for vertex in start:
+        while not is_positive(vertex, prior):
+            vertex *= 0.95
+    prior = prior._replace(log_constant=log_prior_mass(prior))
+    return Candidate(prior, start, np.zeros(n_samples, bool))
+
+
+def log_prior_mass(prior: VertexPrior, n_rays: int = 2000) -> float:
+    """log P(every vertex is within the limits), from random rays out of the origin.
+
+    Along a ray the mass of a centred normal is a chi probability. One point on each ray reweights
+    that for the prior's mean.
+    """
+    rng = np.random.default_rng(0)
+    n_axes, sd = prior.mean.shape[1], np.sqrt(prior.variance)
+    rays = rng.normal(size=(n_rays // 2, n_axes))
+    rays = np.vstack([rays, -rays]) / np.tile(np.linalg.norm(rays, axis=1), 2)[:, None]
+    steepest = np.full(len(rays), 1e-9)
+    for first in range(0, len(prior.limits), 512):
+        open_rays = steepest < prior.limit_norms[first]
+        reached = (-rays[open_rays] @ prior.limits[first : first + 512].T).max(axis=1, initial=0)
+        steepest[open_rays] = np.maximum(steepest[open_rays], reached)
+    mass = chi.cdf(1 / steepest / sd, n_axes)
+    points = rays * sd * chi.ppf(mass * rng.random(len(rays)), n_axes)[:, None]
+    shift = (points @ prior.mean.T - (prior.mean**2).sum(axis=1) / 2) / prior.variance
+    return float(logsumexp(shift, axis=0, b=mass[:, None] / len(rays)).sum())
+
+
+def share_laws(n_factors: int) -> np.ndarray:
+    """Log densities of a gene's log-ratios, against its unevenness: (laws, knots).
+
+    Each law mixes symmetric Dirichlets over a log-normal concentration. A narrow one describes
+    genes that are all alike, and a wide one has the heavy tail of markers among level genes.
+    """
+    unevenness = unevenness_knots()
+    alpha = np.geomspace(0.25, 300, 40)[:, None]
+    constant = gammaln(n_factors * alpha) - n_factors * (gammaln(alpha) + alpha * np.log(n_factors))
+    laws = []
+    for width, stride in ((0.01, 3), (0.7, 3), (1.4, 4), (2.5, 4)):
+        for middle in alpha[::stride]:
+            weights = -0.5 * (np.log(alpha / middle) / width) ** 2
+            laws.append(logsumexp(constant - alpha * unevenness + weights, 0) - logsumexp(weights))
+    return np.array(laws)
+
+
+def voting_genes(levels: np.ndarray) -> np.ndarray:
+    """Indices of genes, taken evenly in proportion to their squared level, with none above 1%.
+
+    A background of constant size spoils a gene's ratios in inverse proportion to its level.
+    """
+    order = np.argsort(levels, kind="stable")
+    order = order[levels[order] > 0]
+    weights = levels[order] ** 2
+    for _ in range(50):
+        weights = np.minimum(weights, weights.sum() * max(0.01, 2 / len(order)))
+    places = (np.arange(VOTING_GENES) + 0.5) / VOTING_GENES * weights.sum()
+    return order[np.searchsorted(weights.cumsum(), places)]
+
+
+def robust_candidate(
+    axes: Axes, voters: np.ndarray, n_factors: int, inflation: float, iterations: int
+) -> Candidate:
+    """Vertices placed by pure samples if there seem to be any, and by the genes otherwise.
+
+    `iterations` bounds the search for the peak of the genes' vote.
+    """
+    n_axes = n_factors - 1
+    points = axes.whitened[:, :n_axes]
+    n_samples = len(points)
+    extremes = points[vertex_components(points)]
+    errors = axes.gene_errors(n_axes)[voters] / axes.mean[voters] / np.sqrt(n_samples)
+    prior = normal_prior(extremes)._replace(
+        slopes=np.ascontiguousarray(axes.loadings[voters, :n_axes].T / axes.mean[voters]),
+        # The bend only has to keep logs finite. At a whole error it would pull vertices inward.
+        slope_errors=np.hypot(0.3 * errors, 0.003),
+        share_laws=share_laws(n_factors),
+        gene_weight=GENE_WEIGHT,
+    )
+
+    def cost(flat: np.ndarray) -> float:
+        vertices = flat.reshape(extremes.shape)
+        outside = np.minimum(barycentric(points, vertices), 0)
+        return 100 * (outside**2).sum() / n_samples - gene_vote(vertices, prior) / GENE_WEIGHT
+
+    found = minimize(
+        cost, 1.1 * extremes.ravel(), method="L-BFGS-B", options={"maxiter": iterations}
+    )
+    voted = found.x.reshape(extremes.shape)
+
+    noise = inflation * axes.eigenvalues[n_axes:].sum() / len(axes.mean) / axes.eigenvalues[:n_axes]
+    corners, members = _corners(points, extremes, np.sqrt(noise))
+    objection = (gene_vote(voted, prior) - gene_vote(corners, prior)) / GENE_WEIGHT / n_axes
+    if members.any() and _seem_pure(members, objection, _contamination(axes, corners)):
+        return Candidate(normal_prior(extremes), corners, members.any(axis=1), inflation)
+    # The vote's height is not comparable between numbers of axes, so its peak is put at zero.
+    prior = prior._replace(log_constant=gene_vote(voted, prior))
+    return Candidate(prior, voted, np.zeros(n_samples, bool), inflation)
+
+
+def _seem_pure(members: np.ndarray, objection: float, contamination: float) -> bool:
+    """Whether to take the corners for pure.
+
+    `objection` is what the vote loses there, in nats a gene and axis. A larger one is overruled by
+    markers that show the corners to be clean, and more readily if every corner has replicates.
+    """
+    if members.sum(axis=0).min() > 1:
+        return objection < (0.25 if contamination < 0.25 else 0.04)
+    return objection < (0.08 if contamination < 0.15 else 0.02)
+
+
+def _corners(
+    points: np.ndarray, extremes: np.ndarray, noise_sd: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The extreme samples averaged with their replicates, and who is at which: (samples, R).
+
+    Nobody is, unless that simplex holds every sample to within its noise.
+    """
+    steps = barycentric(np.diag(noise_sd), extremes) - barycentric(0 * points[:1], extremes)
+    score_sd = np.linalg.norm(steps, axis=0)
+    members = barycentric(points, extremes) > 1 - np.clip(4 * score_sd, 1e-6, 0.1)
+    corners = members.T @ points / members.sum(axis=0)[:, None]
+    return corners, members & (barycentric(points, corners) > -3 * score_sd - 1e-6).all()
+
+
+def _contamination(axes: Axes, corners: np.ndarray) -> float:
+    """A bound on how much of any factor the other corners hold, from its third-best marker.
+
+    Signatures are not negative, so a corner holds no more of a factor than of its marker.
+    """
+    n_axes = corners.shape[1]
+    levels = np.sort(each := axes.mean[:, None] + axes.loadings[:, :n_axes] @ corners.T, axis=1)
+    errors = axes.gene_errors(n_axes)
+    errors = np.maximum(errors, np.sqrt((errors**2).mean()))
+    errors *= np.sqrt((1 + (corners**2).sum(axis=1).max()) / len(axes.whitened))
+    ratios = (np.maximum(levels[:, -2], 0) + 2 * errors) / np.maximum(levels[:, -1], 1e-12)
+    owner = each.argmax(axis=1)
+    return max(np.sort([*ratios[owner == r], 1, 1, 1])[2] for r in range(len(corners)))
