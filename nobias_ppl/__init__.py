@@ -33,6 +33,7 @@ _HOMES = {
     "unmix": "unmixing",
     "read_expression": "io.read_expression",
     "Expression": "expression",
+    "as_expression": "expression",
     "simulate_mixtures": "simulate.mixtures",
     "project": "subspace.projection",
     "Subspace": "subspace.record",

@@ -17,7 +17,7 @@ Draws = dict[str, dict[str, np.ndarray]]
 """Group, then variable, then a (chain, draw, ...) array."""
 
 # PyTensor's flags and caches are global, and a Dask worker runs tasks in threads.
-_ONE_AT_A_TIME = threading.Lock()
+ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass
@@ -131,7 +131,7 @@ class Sampler:
 
 
 def _advance_packed(packed: bytes, chain: Chain, length: int) -> tuple[Draws, list[Chain]]:
-    with _ONE_AT_A_TIME:
+    with ONE_AT_A_TIME:
         return cloudpickle.loads(packed).advance([chain], length, cores=1)
 
 

@@ -12,7 +12,15 @@ from scipy.optimize import minimize
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.samplers.camera import jumps
-from nobias_ppl.samplers.camera.charts import Chart, hamiltonian, matching, new_chart, rough_scale
+from nobias_ppl.samplers.camera.charts import (
+    Chart,
+    hamiltonian,
+    locate,
+    matching,
+    new_chart,
+    reshaped,
+    rough_scale,
+)
 from nobias_ppl.samplers.camera.space import Space, State
 
 _EXPLORE, _KEEP = 2.0, 5.0
@@ -108,7 +116,7 @@ def _laplace(space: Space, state: State) -> tuple[Chart, float]:
     # No direction may be wider than 3, where a prior or the next mode takes over.
     precision = (hessian + hessian.T) / 2 / np.outer(scale, scale)
     values, vectors = np.linalg.eigh(precision)
-    chart = new_chart(state, state.x, vectors / np.maximum(np.abs(values), 1 / 9) @ vectors.T)
+    chart = new_chart(state, vectors / np.maximum(np.abs(values), 1 / 9) @ vectors.T)
     log_volume = chart["log_volume"] + len(scale) / 2 * np.log(2 * np.pi)
     return chart, state.log_density + log_volume + lgamma(state.n + 1)
 
@@ -144,32 +152,50 @@ def _best_deal(space: Space, state: State) -> State:
     return state
 
 
+def _bend(space: Space, state: State) -> np.ndarray:
+    """A quarter of each coordinate's third derivative over its second.
+
+    For the logarithm of a gamma variable that gives its fourth root, which is close to normal.
+    """
+    state = space.evaluate(state, gradient=True)
+    step = 0.3 * _scale(space, state)
+    up, down = (np.diag(_curvature(space, state, np.diag(sign * step))) for sign in (1, -1))
+    bend = np.clip((up + down) / (2 * step * np.maximum(up - down, 1e-9)), -0.25, 0.25)
+    return np.where(np.abs(bend) < 1e-6, 1e-6, bend)
+
+
 def _refine(
-    space: Space, mode: _Mode, iterations: int, rng: np.random.Generator
+    space: Space, chart: Chart, state: State, iterations: int, rng: np.random.Generator
 ) -> tuple[Chart, State]:
-    """Refit a chart to a short run, since the mode misplaces a skewed posterior.
+    """Refit a chart to a short run, since the curvature at a mode misjudges a skewed posterior.
 
     In the old chart's coordinates, the new covariance is the geometric mean of the draws'
     covariance and the inverse of the gradients', each shrunk toward the identity.
     """
-    chart, state, visited = mode.chart, mode.state, []
+    visited = []
     for iteration in range(iterations):
         state = hamiltonian(space, state, [chart], rng, learning_rate=2 / (3 + iteration) ** 0.7)[0]
-        visited.append(state)
-    visited = visited[5:]
-    draws = np.array([chart["whitener"] @ (item.x - chart["mean"]) for item in visited])
-    gradients = np.array([item.gradient @ chart["root"] for item in visited])
+        if iteration > 3 and (position := locate(space, chart, state)):
+            visited.append(position)
+    draws, gradients = np.array([p.z for p in visited]), np.array([p.gradient for p in visited])
     prior = 0.3 * len(state.x) * np.eye(len(state.x))
-    spread, curvature = (
-        (x - x.mean(axis=0)).T @ (x - x.mean(axis=0)) + prior for x in (draws, gradients)
-    )
+    spread, curvature = (len(x) * np.cov(x.T, bias=True) + prior for x in (draws, gradients))
     root = np.linalg.cholesky(curvature)
     values, vectors = np.linalg.eigh(root.T @ spread @ root)
     half = np.linalg.solve(root.T, vectors * values**0.25)
     # The mean gradient is zero in expectation, so it serves as a control variate.
     centre = draws.mean(axis=0) + half @ half.T @ gradients.mean(axis=0)
-    mean, half = chart["mean"] + chart["root"] @ centre, chart["root"] @ half
-    return new_chart(state, mean, half @ half.T, chart["step_size"]), state
+    half = chart["root"] @ half
+    return reshaped(chart, chart["mean"] + chart["root"] @ centre, half @ half.T), state
+
+
+def _chart(space: Space, mode: _Mode, alone: bool, rng: np.random.Generator) -> tuple[Chart, State]:
+    """A second, longer fit pays if the first is poor, or if chains must jump between modes."""
+    chart: Chart = {**mode.chart, "bend": _bend(space, mode.state)}
+    chart, state = _refine(space, chart, mode.state, 40, rng)
+    if alone and chart["step_size"] > 0.5:
+        return chart, state
+    return _refine(space, chart, state, 3 * len(state.x), rng)
 
 
 def survey(space: Space, start: State, rng: np.random.Generator) -> tuple[list[Chart], State]:
@@ -185,14 +211,10 @@ def survey(space: Space, start: State, rng: np.random.Generator) -> tuple[list[C
             dealt = _best_deal(space, state)
             state = state if dealt is state else _climb(space, dealt)
         known = matching([mode.chart for mode in modes], state)
-        seen = any(np.linalg.norm(c["whitener"] @ (state.x - c["mean"])) < 2.5 for c in known)
-        # An extra state costs evidence, so a mode that fits far worse cannot catch up.
+        seen = any(np.linalg.norm(c["whitener"] @ (state.x - c["origin"])) < 2.5 for c in known)
+        # A simpler mode has less volume, so it cannot make up for a far lower density.
         hopeless = any(
-            state.log_density
-            < mode.state.log_density
-            - 15
-            - 20 * max(0, mode.state.n - state.n) ** 2
-            - 10 * max(0, mode.state.n - state.n) * mode.state.n
+            mode.state.n >= state.n and state.log_density < mode.state.log_density - 15
             for mode in modes
         )
         if state.cameras and not seen and not hopeless:
@@ -204,9 +226,7 @@ def survey(space: Space, start: State, rng: np.random.Generator) -> tuple[list[C
     if not modes:
         return [], start
     kept = [mode for mode in modes if mode.log_evidence > best - _KEEP][:_MAX_CHARTS]
-    refined = [
-        _refine(space, mode, 60 if mode.log_evidence > best - 3 else 30, rng) for mode in kept
-    ]
+    refined = [_chart(space, mode, len(kept) == 1, rng) for mode in kept]
     # Flattened, so that a mode whose evidence was underrated is still proposed.
     log_weights = 0.5 * (np.array([mode.log_evidence for mode in kept]) - best)
     for (chart, _), log_weight in zip(
