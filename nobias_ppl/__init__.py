@@ -49,6 +49,12 @@ _HOMES = {
     "signature_table": "posterior.factor_summary",
     "marker_table": "posterior.factor_summary",
     "unmixing_summary": "posterior.factor_summary",
+    "paper_model": "models.paper",
+    "HDPHMMStep": "samplers.blocked.step",
+    "GaussianSteps": "distributions.hmm",
+    "CustomSteps": "distributions.hmm",
+    "InverseWishart": "distributions.emissions",
+    "StepMeans": "distributions.emissions",
 }
 __all__ = sorted(_HOMES)
 

@@ -80,7 +80,7 @@ def _default_step(tracks: Tracks, model: str, anisotropic: bool, max_states: int
         )
     if model == "paper":
         from nobias_ppl.models.paper import paper_model
-        from nobias_ppl.samplers.hdp_hmm import HDPHMMStep
+        from nobias_ppl.samplers.blocked.step import HDPHMMStep
 
         return HDPHMMStep(model=paper_model(tracks, max_states=max_states))
     raise InputError(f"there is no model {model!r}. Choose 'camera' or 'paper'.")

@@ -12,6 +12,7 @@ from nobias_ppl.samplers.base import BlockStep
 
 _STEPS = {
     "camera.step": "CameraStep",
+    "blocked.step": "HDPHMMStep",
     "reversible_jump": "ReversibleJump",
 }
 

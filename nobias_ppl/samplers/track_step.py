@@ -40,7 +40,8 @@ class TrackStep(BlockStep):
         """``records`` gives the dimensions of each stat that describes the components."""
         super().__init__(variables, model)
         self.model, self.hdp, self.links, self._records = model, hdp, links, records
-        sizes = {"likelihood": len(links), "axis": links[0].tracks.dims}
+        dims = links[0].tracks.dims
+        sizes = {"likelihood": len(links), "axis": dims, "other_axis": dims}
         shapes = {k: tuple(sizes.get(d, hdp.max_states) for d in v) for k, v in records.items()}
         self.stats_dtypes_shapes = {
             **self.stats_dtypes_shapes,
@@ -100,14 +101,14 @@ class TrackStep(BlockStep):
         return len(chances) == aligned["states"].sizes["chain"] and error <= _COUNT_ERROR
 
     def finish(self, aligned: xr.DataTree) -> xr.DataTree:
-        if self.sort_variables:
-            aligned["posterior"] = relabel(self.model, self.hdp, aligned)
         interval = self.links[0].tracks.frame_interval
         aligned["states"].attrs.update(max_states=self.hdp.max_states, frame_interval=interval)
         if len(self.links) == 1:
             [links] = self.links
             aligned["tracks"] = links.tracks.to_dataset()
             aligned["steps"] = self._steps(aligned, links)
+        if self.sort_variables:
+            aligned["posterior"] = relabel(self.model, self.hdp, aligned)
         return aligned
 
     def _steps(self, aligned: xr.DataTree, links: Links) -> xr.Dataset:
@@ -115,8 +116,9 @@ class TrackStep(BlockStep):
         source = states["source"].to_numpy().ravel()
         members = states["state_of_component"].to_numpy().reshape(len(source), -1)
         records = {
-            str(k): v.data.reshape(-1, *v.shape[2:])
-            for k, v in aligned["components"].data_vars.items()
+            f"{prefix}{name}": array.data.reshape(-1, *array.shape[2:])
+            for prefix, group in (("", "components"), ("model_", "posterior"))
+            for name, array in aligned[group].data_vars.items()
         }
         # The more steps there are, the less the draws differ.
         wanted = int(np.clip(_SMOOTHED_DRAWS * 1e4 / len(links.point), 10, _SMOOTHED_DRAWS))
