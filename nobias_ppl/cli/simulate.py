@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(required=True, metavar="KIND")
     for name, job, add_own, simulate in (
         ("tracks", "Brownian tracks that switch between states", _add_track_options, _tracks),
+        ("mixtures", "a genes × samples matrix", _add_mixture_options, _mixtures),
     ):
         kind = kinds.add_parser(
             name, help=job, formatter_class=argparse.ArgumentDefaultsHelpFormatter
@@ -123,3 +124,34 @@ def _tracks(args: argparse.Namespace, seed: int) -> Simulation:
     options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in known.items())
     command = f"nobias fit {shlex.quote(str(args.out))} --unit um {options}"
     return table.assign(state=truth.state), record, command
+
+
+def _add_mixture_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--genes", type=whole_number(1), default=512, help="rows")
+    add("--samples", type=whole_number(1), default=128, help="columns")
+    add("--factors", type=whole_number(1), default=3, help="signatures that are mixed")
+    add("--signatures", default="dense", help="dense, sparse or tissue")
+    add("--snr", type=float, default=20.0, metavar="DB", help="signal-to-noise ratio")
+    add("--concentration", type=float, default=1.0, help="of the scores' Dirichlet")
+    add("--pure", type=whole_number(0), default=0, help="pure samples of each factor")
+    add("--depth", type=float, help="mean total of a sample, to get counts with Poisson noise")
+
+
+def _mixtures(args: argparse.Namespace, seed: int) -> Simulation:
+    from nobias_ppl.simulate.mixtures import simulate_mixtures
+
+    matrix, truth = simulate_mixtures(
+        args.genes,
+        args.samples,
+        args.factors,
+        signatures=args.signatures,
+        snr_db=args.snr,
+        concentration=args.concentration,
+        n_pure=args.pure,
+        depth=args.depth,
+        random_seed=seed,
+    )
+    scale = "linear" if args.depth is None else "counts"
+    command = f"nobias unmix {shlex.quote(str(args.out))} --scale {scale}"
+    return matrix.reset_index(), {"n_factors": args.factors, **truth._asdict()}, command

@@ -50,7 +50,7 @@ def print_fit(summary: dict[str, Any], folder: Path, said: Sequence[str] = ()) -
     for index, state in enumerate(states):
         if state.get("type_note"):
             say(f"State {index}: {state['type_note']}")
-    _print_ending(summary, folder)
+    print_ending(summary, folder)
 
 
 def print_batch(summary: dict[str, Any], folder: Path) -> None:
@@ -59,10 +59,10 @@ def print_batch(summary: dict[str, Any], folder: Path) -> None:
     for table in batch_tables(summary):
         print_table(table.header, table.rows)
     say(batch_answer(summary), *summary["notes"])
-    _print_ending(summary, folder)
+    print_ending(summary, folder)
 
 
-def _print_ending(summary: dict[str, Any], folder: Path) -> None:
+def print_ending(summary: dict[str, Any], folder: Path) -> None:
     for warning in summary["warnings"]:
         say(f"Warning: {warning}")
     checks = summary["diagnostics"]

@@ -84,9 +84,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print_result(summary: dict[str, Any], scores: Any, markers: Any, folder: Path) -> None:
-    from nobias_ppl.cli.terminal import _print_ending, print_table, say
+    from nobias_ppl.cli.terminal import print_ending, print_table, say
     from nobias_ppl.report.unmixing import factor_rows, unmixing_answer
 
     say(*summary["notes"], "", unmixing_answer(summary))
     print_table(*factor_rows(scores, markers))
-    _print_ending(summary, folder)
+    print_ending(summary, folder)
