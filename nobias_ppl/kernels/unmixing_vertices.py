@@ -12,7 +12,7 @@ from numba import njit
 
 from nobias_ppl.kernels.truncated_normal import draw_truncated
 
-UNEVENNESS_KNOTS = 64
+UNEVENNESS_KNOTS = 128
 
 
 def unevenness_knots() -> np.ndarray:

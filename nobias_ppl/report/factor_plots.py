@@ -48,11 +48,16 @@ def simplex(idata: xr.DataTree) -> Plot:
     for r, corner in enumerate(corners):
         for other in corners[:r]:
             axis.plot(*np.transpose([corner, other]), color="0.8", linewidth=0.8, zorder=0)
-        axis.scatter(*vertices[:, r, :2].T, s=6, color=color(r), alpha=0.25, linewidths=0)
+        axis.scatter(
+            vertices[:, r, 0], vertices[:, r, 1], s=6, color=color(r), alpha=0.25, linewidths=0
+        )
         axis.plot(*corner, "D", color=color(r), markeredgecolor="white", label=f"factor_{r}")
-    axis.scatter(*points[:, :2].T, s=10, color="black", linewidths=0, label="samples", zorder=3)
+    axis.scatter(
+        points[:, 0], points[:, 1], s=10, color="black", linewidths=0, label="samples", zorder=3
+    )
     axis.set_xlabel("First principal axis (standard deviations)")
-    axis.set(**({"yticks": []} if flat else {"ylabel": "Second principal axis"}))
+    axis.set_ylabel("Second principal axis")
+    axis.yaxis.set_visible(not flat)
     figure.legend(loc="outside right center")
     caption = (
         "The samples, and draws of each factor's signature, on the leading principal axes. The "
@@ -97,7 +102,7 @@ def markers(table: pd.DataFrame, found: pd.DataFrame) -> Plot:
 
 
 def counts(idata: xr.DataTree, summary: dict[str, Any]) -> Plot:
-    stats, fixed = idata["sample_stats"], idata["factors"].attrs
+    stats, fixed = idata["sample_stats"].to_dataset(), idata["factors"].attrs
     figure = new_figure(9, 2.7)
     bars, trace, error = figure.subplots(1, 3)
     posterior = summary["n_factors_posterior"]

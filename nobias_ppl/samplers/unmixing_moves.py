@@ -93,6 +93,11 @@ def update_scalar(
         log_density(new)
 
 
+def dilation_jacobian(factor: float, n_samples: int, count: int) -> float:
+    """The log Jacobian: R vertices grow, and each sample's scores shrink, in K dimensions."""
+    return (count - 1) * (count - n_samples) * np.log(factor)
+
+
 def dilate(rng: np.random.Generator, target: Target, state: State, name: str, step: float) -> State:
     """Change a scalar behind the concentration, and swell the simplex to keep the samples' spread.
 
@@ -115,7 +120,7 @@ def dilate(rng: np.random.Generator, target: Target, state: State, name: str, st
     )
     if not moved.scores.min() > 1e-9 or not state.scores.min() > 1e-9:
         return state
-    log_ratio = (state.count - 1) * (state.count - len(state.scores)) * np.log(factor)
+    log_ratio = dilation_jacobian(factor, *state.scores.shape)
     log_ratio += upper + target.vertex_density(moved) + target.sample_density(moved)
     log_ratio -= target.upper_density(state) + target.vertex_density(state)
     accepted = bool(-rng.exponential() < log_ratio - target.sample_density(state))

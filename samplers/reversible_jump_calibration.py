@@ -1,0 +1,146 @@
+"""Simulation-based calibration of the reversible-jump step (Talts et al. 2018).
+
+Draw the truth from the prior and data from the truth, sample, and rank the truth among the draws.
+If the step is right, the ranks are uniform.
+
+    uv run python -m samplers.reversible_jump_calibration [--bug labellings|jacobian]
+
+It writes a rank plot beside itself, and exits with status 1 if the ranks are not uniform.
+"""
+
+import argparse
+from contextlib import nullcontext
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pymc as pm
+from matplotlib.figure import Figure
+from scipy import stats
+from scipy.special import gammaln
+
+import nobias_ppl as nb
+from nobias_ppl.samplers import unmixing_moves
+from nobias_ppl.subspace.record import normal_prior
+from nobias_ppl.subspace.vertices import log_prior_mass
+
+N_SAMPLES, N_GENES, MAX_FACTORS = 6, 8, 4
+KEPT_DRAWS = 15
+LEVEL = 0.01
+# None of these depends on the factors' labels.
+QUANTITIES = ("factors", "noise", "concentration", "imbalance", "reach", "top score", "fit")
+
+
+def fixed_subspace():
+    """Proper priors that owe nothing to the data, with a positivity limit that binds."""
+    priors = []
+    for count in range(2, MAX_FACTORS + 1):
+        limits = np.full((1, count - 1), 0.5)
+        prior = normal_prior(np.eye(count)[:, 1:], variance=1.0)
+        prior = prior._replace(limits=limits, limit_norms=np.linalg.norm(limits, axis=1))
+        priors.append(prior._replace(log_constant=log_prior_mass(prior, 200_000)))
+    return nb.Subspace.fixed(N_SAMPLES, N_GENES, priors)
+
+
+def build_model(subspace):
+    with pm.Model() as model:
+        count = pm.DiscreteUniform("n_factors", 2, MAX_FACTORS)
+        variance = pm.LogNormal("variance", np.log(0.15), 0.5)
+        concentration = pm.LogNormal("concentration", 0, 0.5)
+        imbalance = nb.Imbalance("imbalance", subspace, count)
+        scores = nb.Scores("scores", subspace, count, concentration, imbalance)
+        vertices = nb.Vertices("vertices", subspace, count)
+        data = pm.Data("data", subspace.observed)
+        nb.LinearMixture("expression", subspace, count, vertices, scores, variance, observed=data)
+    return model
+
+
+def quantities(values, data):
+    fitted = values["scores"] @ values["vertices"]
+    return [
+        values["n_factors"],
+        values["variance_log__"],
+        values["concentration_log__"],
+        np.ptp(values["imbalance"][: values["n_factors"]]),
+        np.linalg.norm(values["vertices"], axis=1).max(),
+        values["scores"][0].max(),
+        ((data[:, :-1] - fitted) ** 2).sum(),
+    ]
+
+
+def planted(bug):
+    """A wrong acceptance ratio: without the R! labellings, or with a Jacobian counted twice."""
+    if bug == "labellings":
+        right = unmixing_moves.Tuning.log_density
+        wrong = lambda self, vector: right(self, vector) + gammaln(self.state.count + 1)  # noqa: E731
+        return patch.object(unmixing_moves.Tuning, "log_density", wrong)
+    if bug == "jacobian":
+        right = unmixing_moves.dilation_jacobian
+        return patch.object(unmixing_moves, "dilation_jacobian", lambda *given: 2 * right(*given))
+    return nullcontext()
+
+
+def ranks(replicates, thin, bug=None, seed=0):
+    """(replicates, quantities) ranks from 0 to KEPT_DRAWS, with ties broken at random."""
+    rng = np.random.default_rng(seed)
+    model = build_model(fixed_subspace())
+    variables = [*model.free_RVs, model["expression"]]
+    truths = pm.draw(variables, replicates, random_seed=rng, mode="FAST_COMPILE")
+    step = nb.ReversibleJump(model=model, sweeps=2, jumps=3, pilot_sweeps=12 * thin)
+    start, found = model.initial_point(), []
+    with planted(bug):
+        for drawn in zip(*truths, strict=True):
+            truth = {variable.name: value for variable, value in zip(variables, drawn, strict=True)}
+            truth |= {
+                f"{name}_log__": np.log(truth[name]) for name in ("variance", "concentration")
+            }
+            data = truth["expression"]
+            pm.set_data({"data": data}, model=model)
+            step.fit_proposals()
+            step.setup_chain(rng.spawn(1)[0], 0, 0)
+            point, draws = start, []
+            for _ in range(3 + KEPT_DRAWS):
+                for _ in range(thin):
+                    point, _ = step.step(point)
+                draws.append(quantities(point, data))
+            gaps = np.array(draws[3:], float) - np.array(quantities(truth, data), float)
+            found.append((gaps < 0).sum(axis=0) + rng.integers((gaps == 0).sum(axis=0) + 1))
+    return np.array(found)
+
+
+def p_values(found):
+    """For each quantity, the lesser of a test of the mean rank and of four bins, doubled."""
+    bins = [np.bincount(column * 4 // (KEPT_DRAWS + 1), minlength=4) for column in found.T]
+    error = np.arange(KEPT_DRAWS + 1).std() / np.sqrt(len(found))
+    shifted = 2 * stats.norm.sf(abs(found.mean(axis=0) - KEPT_DRAWS / 2) / error)
+    return np.minimum(1, 2 * np.minimum(shifted, stats.chisquare(bins, axis=1).pvalue))
+
+
+def passes(found):
+    return p_values(found).min() > LEVEL / len(QUANTITIES)
+
+
+def plot(found, path):
+    figure = Figure(figsize=(12, 2.1), layout="constrained")
+    band = stats.binom.interval(0.99, len(found), 1 / (KEPT_DRAWS + 1))
+    axes = figure.subplots(1, len(QUANTITIES), sharey=True)
+    for axis, name, column, p in zip(axes, QUANTITIES, found.T, p_values(found), strict=True):
+        axis.axhspan(*band, color="0.88")
+        axis.hist(column, np.arange(KEPT_DRAWS + 2) - 0.5, color="#0072b2")
+        axis.set(title=f"{name}\np = {p:.2g}", xlabel="Rank")
+    figure.savefig(path, dpi=80)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--replicates", type=int, default=300)
+    parser.add_argument("--thin", type=int, default=10)
+    parser.add_argument("--bug", choices=("labellings", "jacobian"))
+    args = parser.parse_args()
+    found = ranks(args.replicates, args.thin, args.bug)
+    name = "reversible_jump_ranks" + (f"_{args.bug}_bug" if args.bug else "")
+    plot(found, Path(__file__).with_name(f"{name}.png"))
+    for quantity, p in zip(QUANTITIES, p_values(found), strict=True):
+        print(f"{quantity:14} p = {p:.2g}")
+    print("Passed." if passes(found) else "Failed.")
+    raise SystemExit(not passes(found))

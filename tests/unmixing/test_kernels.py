@@ -1,0 +1,123 @@
+"""The unmixing kernels and fixed settings, each against an independent calculation."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.decomposition._pca import _assess_dimension
+
+from nobias_ppl.kernels.truncated_normal import draw_truncated, log_mass
+from nobias_ppl.kernels.unmixing_scores import Samples, integrate_scores
+from nobias_ppl.kernels.unmixing_vertices import draw_vertices, gene_vote, unevenness_knots
+from nobias_ppl.posterior.alignment import aligned_factors
+from nobias_ppl.posterior.psrf import psrf
+from nobias_ppl.subspace.occam import minka_evidence
+from nobias_ppl.subspace.record import normal_prior
+from nobias_ppl.subspace.vertices import log_prior_mass, share_laws, vertex_components
+
+
+@pytest.mark.parametrize("limits", [(-3, 4), (-0.5, 1), (2, 2.2), (1, 9), (-60, -45), (35, 35.01)])
+def test_truncated_normal_matches_scipy(limits):
+    rng, law = np.random.default_rng(0), stats.truncnorm(*limits)
+    lower, upper = map(float, limits)
+    draws = [draw_truncated(rng, lower, upper) for _ in range(3000)]
+    assert stats.kstest(draws, law.cdf).pvalue > 1e-3
+    expected = stats.norm.logpdf(draws[0]) - law.logpdf(draws[0])
+    assert log_mass(lower, upper - lower) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("concentration", [0.3, 1.0, 4.0])
+def test_integrating_the_scores_matches_plain_monte_carlo(concentration):
+    rng = np.random.default_rng(0)
+    vertices, imbalance = np.array([[2.0, 0], [-1, 1.5], [-1, -1]]), np.array([0.3, 0, -0.3])
+    points, ones = np.array([[0.0, 0], [2.1, 0.1], [-1.2, 0.3]]), np.ones(3)
+    samples = Samples(
+        points, np.ones(2), 0 * ones, 2, 0.0, ones < 0, 0.09 * ones, concentration * ones
+    )
+    ours = np.exp([integrate_scores(rng, vertices, imbalance, samples, 500) for _ in range(40)])
+    fitted = rng.dirichlet(concentration * np.exp(imbalance), 400_000) @ vertices
+    plain = stats.norm.pdf(points[:, None], fitted, 0.3).prod(axis=2).T
+    error = np.hypot(stats.sem(ours), stats.sem(plain))
+    assert (abs(ours.mean(axis=0) - plain.mean(axis=0)) < 4 * error).all()
+
+
+def test_gene_vote_is_the_density_of_the_slopes():
+    """With one Dirichlet law and exact slopes, it is a change of variables done by differences."""
+    rng = np.random.default_rng(0)
+    alpha, slopes = 2.0, rng.uniform(-0.2, 0.2, (2, 30))
+    law = (
+        stats.dirichlet.logpdf([1 / 3] * 3, [alpha] * 3)
+        - 3 * np.log(3)
+        - alpha * unevenness_knots()
+    )
+
+    def expected(vertices):
+        def shares(slope):
+            return (levels := 1 + vertices @ slope) / levels.sum()
+
+        total = 0
+        for slope in slopes.T:
+            jacobian = [(shares(slope + 1e-6 * e) - shares(slope))[:2] / 1e-6 for e in np.eye(2)]
+            total += stats.dirichlet.logpdf(shares(slope), [alpha] * 3)
+            total += np.linalg.slogdet(jacobian)[1] - np.log((1 + vertices @ slope).mean())
+        return total
+
+    vertices = np.array([[2.0, 0], [-1, 1.5], [-0.5, -1]])
+    prior = normal_prior(vertices)._replace(
+        slopes=slopes, slope_errors=np.zeros(30), share_laws=law[None], gene_weight=30.0
+    )
+    assert gene_vote(vertices, prior) == pytest.approx(expected(vertices), abs=0.1)
+
+
+def test_share_laws_are_normalised():
+    log_ratio = np.linspace(-60, 60, 200_001)
+    unevenness = 2 * np.logaddexp(log_ratio / 2, -log_ratio / 2) - np.log(4)
+    for law in share_laws(2):
+        density = np.exp(np.interp(unevenness, unevenness_knots(), law))
+        assert np.trapezoid(density, log_ratio) == pytest.approx(1, abs=0.02)
+
+
+def test_truncated_prior_has_the_mass_and_draws_of_rejection():
+    rng = np.random.default_rng(0)
+    limits = np.array([[0.9, 0.2], [-0.3, 0.6], [-0.1, -0.4]])
+    prior = normal_prior(np.array([[1.0, 0], [0, 1], [-1, -1]]), 4.0)
+    prior = prior._replace(limits=limits, limit_norms=np.linalg.norm(limits, axis=1))
+    free = rng.normal(prior.mean, 2, (200_000, 3, 2))
+    inside = (1 + free @ limits.T >= 0).all(axis=2)
+    assert log_prior_mass(prior, 100_000) == pytest.approx(np.log(inside.mean(0)).sum(), abs=0.02)
+    draws = np.array([draw_vertices(rng, prior) for _ in range(2000)])
+    assert stats.ks_2samp(draws[:, 0, 0], free[inside[:, 0], 0, 0]).pvalue > 1e-3
+
+
+def test_minka_evidence_matches_scikit_learn():
+    variances = np.array([30, 12, 5, *np.linspace(1.3, 0.8, 9)])
+    ours = [minka_evidence(500 * variances, 500, k) for k in (1, 2, 3)]
+    np.testing.assert_allclose(ours, [_assess_dimension(variances, k, 500) for k in (1, 2, 3)])
+
+
+def test_vca_finds_pure_samples():
+    rng = np.random.default_rng(0)
+    scores = np.vstack([rng.dirichlet(np.ones(4), 30), np.eye(4)])
+    assert set(vertex_components(scores @ rng.normal(size=(4, 3)))) == {30, 31, 32, 33}
+
+
+def test_alignment_undoes_shuffled_labels():
+    rng = np.random.default_rng(0)
+    vertices = rng.normal([[2, 0], [-1, 2], [-1, -2]], 0.2, (2, 50, 3, 2))
+    scores = rng.dirichlet([60, 30, 10], (2, 50, 5))
+    orders = rng.permuted(np.tile(np.arange(3), (2, 50, 1)), axis=2)
+    shuffled = np.take_along_axis(vertices, orders[..., None], 2)
+    found = aligned_factors(
+        np.full((2, 50), 3), shuffled, np.take_along_axis(scores, orders[:, :, None], 3)
+    )
+    np.testing.assert_array_equal(found[0], vertices)
+    np.testing.assert_array_equal(found[1], scores)
+
+
+def test_psrf_tells_chains_apart_from_models():
+    values = np.array([[1.0, 3, 11, 13], [2, 4, 12, 14]])
+    models = np.array([[2, 2, 3, 3], [2, 2, 3, 3]])
+    assert psrf(values, models) == pytest.approx(((210 / 7) / (208 / 6), (10 / 6) / (8 / 4)))
+    noise = np.random.default_rng(0).normal(size=(2, 2000))
+    apart = np.array([[2], [3]]) + np.zeros(2000, int)
+    first, second = psrf(noise + 2 * apart, apart)
+    assert first == pytest.approx(2, abs=0.15) and second == pytest.approx(1)

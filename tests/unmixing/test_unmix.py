@@ -1,0 +1,184 @@
+"""Unmixing from matrix to answer."""
+
+import json
+from pathlib import Path
+
+import arviz as az
+import matplotlib
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy.optimize import linear_sum_assignment
+
+import nobias_ppl as nb
+from nobias_ppl.cli.main import main
+from nobias_ppl.report.build import write_report
+from nobias_ppl.samplers import checkpoint, driver
+
+QUICK = {"scale": "linear", "chains": 2, "cores": 1, "tune": 20, "progressbar": False}
+
+
+def match(idata, truth):
+    """The order of the factors that fits the truth, and the scores' RMSE in that order."""
+    scores = nb.score_tables(idata)["mean"].to_numpy()
+    order = linear_sum_assignment(((truth[:, :, None] - scores[:, None]) ** 2).sum(axis=0))[1]
+    return order, np.sqrt(((scores[:, order] - truth) ** 2).mean())
+
+
+@pytest.fixture(scope="module")
+def scenario():
+    return nb.simulate_mixtures(random_seed=0)
+
+
+@pytest.fixture(scope="module")
+def fits(scenario):
+    options = {"draws": 150, "random_seed": 0, **QUICK}
+    return {model: nb.unmix(scenario[0], model=model, **options) for model in ("paper", "robust")}
+
+
+@pytest.mark.parametrize("model", ["paper", "robust"])
+def test_the_supplements_scenario(scenario, fits, model):
+    (frame, truth), idata = scenario, fits[model]
+    summary = nb.unmixing_summary(idata)
+    assert summary["chains_started_at"] == [2, 10]
+    assert summary["n_factors_posterior"] == {"3": 1.0}
+    assert abs(summary["psrf1"] - 1) < 0.05 and abs(summary["psrf2"] - 1) < 0.05
+    order, error = match(idata, truth.scores)
+    assert error < 0.04
+    signatures = nb.signature_table(idata).to_numpy()
+    assert signatures.min() >= 0
+    assert np.linalg.norm(signatures[:, order] - truth.signatures) < 0.06 * np.linalg.norm(
+        signatures
+    )
+    assert float(idata.posterior["noise_sd"].mean()) ** 2 == pytest.approx(
+        truth.noise_variance, 0.06
+    )
+
+    last = idata["factors"].isel(chain=0, draw=-1)
+    levels = last["gene_mean"].values[:, None] + last["loadings"].values @ last["vertices"].values.T
+    residual = frame.to_numpy() - levels @ last["scores"].values.T * last["sample_scale"].values
+    stored = float(idata.posterior["reconstruction_error"][0, -1])
+    assert stored == pytest.approx((residual**2).mean(), 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_arviz_takes_the_result_as_it_is(fits):
+    matplotlib.use("agg")
+    idata = fits["robust"]
+    assert np.isfinite(az.summary(idata, round_to="none")[["r_hat", "ess_bulk"]].to_numpy()).all()
+    for plot in (az.plot_trace, az.plot_rank, az.plot_autocorr):
+        assert plot(idata).viz["figure"].item().axes
+    # The robust model nearly reduces to the paper's here, so their predictions must be close.
+    elpd = az.compare(fits, round_to="none")["elpd"]
+    assert abs(elpd["paper"] - elpd["robust"]) < 0.01 * 512 * 128
+
+
+@pytest.mark.parametrize("model", ["paper", "robust"])
+def test_the_units_of_the_matrix_do_not_matter(model):
+    frame, _ = nb.simulate_mixtures(200, 20, random_seed=0)
+    small, large = (
+        nb.unmix(frame * unit, model=model, factors=3, draws=150, random_seed=0, **QUICK)["factors"]
+        for unit in (1e-6, 1e6)
+    )
+    # Rounding sets the chains apart, so they agree to Monte Carlo error.
+    error = np.hypot(*(az.mcse(fit.to_dataset()[["scores"]])["scores"] for fit in (small, large)))
+    gap = abs(small["scores"].mean(("chain", "draw")) - large["scores"].mean(("chain", "draw")))
+    assert (gap < 4 * error).all() and gap.max() < 0.02
+
+
+def test_counts_with_pure_samples_and_a_small_batch_effect():
+    frame, truth = nb.simulate_mixtures(
+        2000, 24, signatures="tissue", n_pure=2, depth=2e6, random_seed=0
+    )
+    frame.iloc[:, ::2] = (
+        frame.iloc[:, ::2] * np.random.default_rng(0).lognormal(0, 0.08, (2000, 1))
+    ).astype(int)
+    idata = nb.unmix(frame, draws=60, random_seed=0, **{**QUICK, "scale": None})
+    summary = nb.unmixing_summary(idata)
+    assert summary["n_factors"] == 3 and match(idata, truth.scores)[1] < 0.03
+    assert set(summary["pure_samples"]) >= set(frame.columns[:6])
+    assert any("not counted as factors" in note for note in summary["notes"])
+
+
+def test_warnings_for_the_cap_and_for_unplaced_vertices():
+    frame, _ = nb.simulate_mixtures(500, 20, 5, concentration=5, snr_db=30, random_seed=0)
+    idata = nb.unmix(frame, max_factors=3, draws=30, random_seed=0, **QUICK)
+    warnings = " ".join(nb.unmixing_summary(idata)["warnings"])
+    assert "cap of 3" in warnings and "cannot place" in warnings and "not converge" in warnings
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_predictive_draws_and_the_graph():
+    frame, _ = nb.simulate_mixtures(200, 12, random_seed=0)
+    subspace = nb.project(nb.as_expression(frame, "linear"), model="paper", max_factors=4)
+    python = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "random_seed": 0}
+    with nb.paper_unmixing_model(subspace):
+        assert "scores -> expression" in pm.model_to_graphviz().source
+        prior = pm.sample_prior_predictive(30, **python).prior
+        idata = nb.sample(60, tune=10, chains=1, random_seed=0, progressbar=False)
+        predicted = pm.sample_posterior_predictive(idata, progressbar=False, **python)
+    assert ((prior["scores"][0, :, 0] > 0).sum(axis=-1) == prior["n_factors"][0]).all()
+    draws = predicted.posterior_predictive["expression"].to_numpy()[0]
+    distance = (draws.mean(axis=0) - subspace.observed) / draws.std(axis=0)
+    assert abs(distance[:, [0, 1, -1]]).max() < 4
+    assert draws[..., 0].std(axis=0).max() < 0.2 * subspace.spread[0]
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch):
+    frame, _ = nb.simulate_mixtures(100, 12, random_seed=0)
+    options = {"max_factors": 3, "draws": 20, "random_seed": 3, **QUICK}
+    whole = nb.unmix(frame, **{**options, "cores": 2})
+
+    def save_then_stop(*arguments, save=checkpoint.save):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(driver, "CHECKPOINT_SECONDS", 0.5)
+        patch.setattr(checkpoint, "save", save_then_stop)
+        nb.unmix(frame, checkpoint=tmp_path / "run", **options)
+    resumed = nb.unmix(frame, checkpoint=tmp_path / "run", **options)
+    assert resumed["factors"].equals(whole["factors"])
+
+
+def test_the_command_writes_every_file(tmp_path):
+    frame, _ = nb.simulate_mixtures(100, 12, 2, snr_db=60, random_seed=0)
+    frame.rename(columns={"sample_0": "<b>$x$"}).clip(0).to_csv(tmp_path / "matrix.csv")
+    out = tmp_path / "out"
+    command = ["unmix", str(tmp_path / "matrix.csv"), "--out", str(out), "--max-factors", "3"]
+    assert main([*command, "--draws", "30", "--tune", "10", "--cores", "1", "--seed", "1"]) == 0
+    summary = json.loads((out / "summary.json").read_text())
+    assert summary["n_factors"] == 2 and summary["converged"] is False and summary["seed"] == 1
+    lower, mean, upper = (
+        pd.read_csv(out / f"scores{p}.csv", index_col=0) for p in ("_lower", "", "_upper")
+    )
+    assert ((lower <= mean) & (mean <= upper)).all(axis=None)
+    np.testing.assert_allclose(mean.sum(axis=1), 1, atol=1e-5)
+    assert pd.read_csv(out / "signatures.csv", index_col=0).shape == (100, 2)
+    assert set(pd.read_csv(out / "markers.csv")["factor"]) == set(mean.columns)
+    assert az.from_netcdf(out / "posterior.nc").attrs["kind"] == "unmix"
+    assert "<b>$x$" not in (out / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "cause"),
+    [
+        (np.full((20, 5), 50.5), [], "constant"),
+        (np.arange(100.5, 200).reshape(20, 5), ["--factors", "6"], "6 factors need more samples"),
+        (np.arange(100.5, 200).reshape(20, 5), ["--max-factors", "99"], "limit of 20"),
+        (np.arange(100.5, 200).reshape(50, 2), [], "at least 3"),
+    ],
+)
+def test_matrices_that_cannot_be_unmixed(tmp_path, capsys, values, options, cause):
+    pd.DataFrame(values).add_prefix("s").to_csv(path := tmp_path / "matrix.csv")
+    assert main(["unmix", str(path), "--out", str(tmp_path / "out"), *options]) == 2
+    message = capsys.readouterr().err
+    assert cause in message and "matrix.csv" in message and not (tmp_path / "out").exists()
+
+
+def test_a_stored_result_of_format_1_still_makes_a_report(tmp_path):
+    idata, summary = nb.load_result(Path(__file__).parent / "result_v1")
+    assert summary["format_version"] == 1
+    assert nb.unmixing_summary(idata)["largest_scores"] == pytest.approx(summary["largest_scores"])
+    assert "2 factors" in write_report(tmp_path, idata, summary).read_text()
