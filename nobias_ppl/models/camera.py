@@ -7,13 +7,8 @@ import pytensor.tensor as pt
 from nobias_ppl.distributions.camera import CameraTracks
 from nobias_ppl.distributions.hdp import InitialStates, StateWeights, StickyTransitions
 from nobias_ppl.distributions.state_count import StateCount
+from nobias_ppl.models.parsimony import state_cost
 from nobias_ppl.tracks import AXES, Tracks
-
-GAIN_PER_LINK = 1e-3
-"""The log-likelihood that each link must gain for another state to be worth its prior cost.
-
-No model fits real tracks exactly, so at a fixed cost the count would grow with the data.
-"""
 
 
 def camera_model(tracks: Tracks, *, anisotropic: bool = False, max_states: int = 10) -> pm.Model:
@@ -26,8 +21,7 @@ def camera_model(tracks: Tracks, *, anisotropic: bool = False, max_states: int =
     component = np.arange(max_states)
     coords = {"component": component, "next_component": component, "axis": AXES[: tracks.dims]}
     with pm.Model(coords=coords) as model:
-        cost = pm.Data("state_cost", np.log(10) + GAIN_PER_LINK * len(links.point))
-        n_states = StateCount("n_components", cost, max_states)
+        n_states = StateCount("n_components", pm.Data("state_cost", state_cost(links)), max_states)
         stickiness = 10 + pm.LogNormal("extra_stickiness", np.log(20), 1.5)
         weights = StateWeights("weights", 10 * n_states, max_states, n_states, dims="component")
         initial = InitialStates("initial", weights, n_states, dims="component")

@@ -6,6 +6,7 @@ import pymc as pm
 from nobias_ppl.distributions.emissions import InverseWishart, StepMeans
 from nobias_ppl.distributions.hdp import InitialStates, StateWeights, StickyTransitions
 from nobias_ppl.distributions.hmm import GaussianSteps
+from nobias_ppl.models.parsimony import state_cost
 from nobias_ppl.tracks import AXES, Tracks
 
 
@@ -26,7 +27,10 @@ def paper_model(
     component, axis = np.arange(max_states), AXES[: tracks.dims]
     coords = {"component": component, "next_component": component, "axis": axis, "other_axis": axis}
     with pm.Model(coords=coords) as model:
-        gamma = pm.Exponential("gamma", 10) if gamma is None else gamma
+        if gamma is None:
+            # Each further state multiplies the prior by about γ. The cap avoids underflow.
+            rate = pm.Data("gamma_rate", np.exp(min(state_cost(links), 600)))
+            gamma = pm.Exponential("gamma", rate)
         alpha = pm.LogNormal("alpha", np.log(2), 0.5) if alpha is None else alpha
         kappa = 10 + pm.LogNormal("extra_kappa", np.log(20), 1.5) if kappa is None else kappa
         weights = StateWeights("weights", gamma, max_states, dims="component")

@@ -9,9 +9,9 @@ from nobias_ppl.posterior.counting import DISTINCT_RATIO, MIN_FRAMES, MIN_SHARE
 from nobias_ppl.posterior.diagnostics import MAX_RHAT, MIN_ESS
 
 COUNTING_RULE = (
-    f"Components whose step variances differ by less than a factor of {DISTINCT_RATIO} on every "
-    f"axis are one state. A state counts if it holds {MIN_SHARE:.0%} of the observed time, or "
-    f"{MIN_FRAMES} frames."
+    "Components are one state if their step variances differ by less than a factor of "
+    f"{DISTINCT_RATIO}, and by less than its square along each axis. A state counts if it holds "
+    f"{MIN_SHARE:.0%} of the observed time, or {MIN_FRAMES} frames."
 )
 _FEW_STEPS = 200
 

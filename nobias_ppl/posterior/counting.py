@@ -1,8 +1,8 @@
 """The rule that says which of a draw's components count as states.
 
-Components whose step variances differ by less than a factor of 1.5 on every axis are one state.
-A state counts if it holds 1% of the observed time, or 500 frames. The time of one that does not
-goes to the nearest that does.
+Components are one state if their step variances differ by less than a factor of 1.5, and by less
+than its square along each axis. A state counts if it holds 1% of the observed time, or 500 frames.
+The time of one that does not goes to the nearest that does.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Grouping(NamedTuple):
 
 
 def _distances(variance: np.ndarray) -> np.ndarray:
-    logs = np.log(variance)
+    logs = np.dstack([np.log(variance.mean(axis=2)), np.log(variance) / 2])
     return np.abs(logs[:, :, None] - logs[:, None]).max(axis=-1)
 
 

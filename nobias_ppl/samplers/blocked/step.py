@@ -192,7 +192,7 @@ class HDPHMMStep(TrackStep):
             )
 
         if merge:
-            state, labelling = merge_duplicates(state, labelling, sweep)
+            state, labelling = merge_duplicates(state, labelling, sweep, hyper.weights)
         sweep(state, labelling, self.sweeps - 1)
         return state, labelling
 

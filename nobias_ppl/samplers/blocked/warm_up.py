@@ -28,9 +28,9 @@ def _merged(labelling: Labelling, kept: int, lost: int) -> Labelling:
 
 
 def merge_duplicates(
-    parameters: Parameters, labelling: Labelling, sweep: Sweeps
+    parameters: Parameters, labelling: Labelling, sweep: Sweeps, gamma: float
 ) -> tuple[Parameters, Labelling]:
-    """Merge neighbours in variance while the fit loses less than their parameters would cost."""
+    """Merge neighbours in variance while the fit loses less than the prior charges for a state."""
     dims = parameters.mean.shape[1]
     fit = sweep(parameters, labelling, 40)
     while True:
@@ -39,7 +39,7 @@ def merge_duplicates(
         spread = np.log(np.trace(parameters.covariance[used], axis1=1, axis2=2))
         used, spread = used[np.argsort(spread)], np.sort(spread)
         # Half of Schwarz's penalty, since most transition probabilities are barely measured.
-        cost = (2 * len(used) + dims * (dims + 1) / 2) * np.log(sizes.sum()) / 4
+        cost = (2 * len(used) + dims * (dims + 1) / 2) * np.log(sizes.sum()) / 4 - np.log(gamma)
         harm = np.diff(spread) ** 2 / (1 / sizes[used[1:]] + 1 / sizes[used[:-1]])
         for index in np.argsort(harm)[:3]:
             lost, kept = sorted(used[index : index + 2], key=lambda k: sizes[k])
