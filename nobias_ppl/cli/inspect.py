@@ -63,7 +63,7 @@ def _describe(file: Path, facts: dict[str, Any], why_no_interval: str) -> str:
         "Unit": unit,
         "Frame interval": f"{interval:g} s"
         if interval
-        else f"{why_no_interval}: a fit needs --frame-interval",
+        else f"unknown ({why_no_interval}): a fit needs --frame-interval",
     }
     lines = [f"  {name:<17} {value}" for name, value in rows.items()]
     return "\n".join([str(file), *lines, *facts["notes"]])

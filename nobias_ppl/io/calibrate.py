@@ -80,10 +80,10 @@ def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> 
         )
     facts = spots.facts()
     notes = [
-        f"Read as {spots.export.format}: {count(len(spots.names), 'track')} "
+        f"read {count(len(spots.names), 'track')} "
         f"({facts['n_singleton_tracks']:,} of a single point), "
         f"{count(len(spots.table), 'localization')}, {count(int(facts['n_steps'] or 0), 'step')} "
-        f"and {count(int(facts['n_gaps'] or 0), 'gap')}.",
+        f"and {count(int(facts['n_gaps'] or 0), 'gap')} (format: {spots.export.format}).",
         *spots.notes,
     ]
     if unused := [axis for axis in spots.axes if axis not in axes]:

@@ -143,4 +143,4 @@ def _position(column: str, header: Sequence[str], width: int) -> int:
 
 def list_names(header: Sequence[str]) -> str:
     names = [repr(cell[:30]) for cell in header if cell]
-    return ", ".join(names[:15]) + (", ..." if len(names) > 15 else "")
+    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

@@ -249,7 +249,11 @@ def _decimal_mark(layout: Layout, body: list[list[str]], numeric: list[int]) -> 
         return "," if sure_commas > sure_points else "."
     if layout.separator == ";":
         return ","
-    if layout.separator == ",":
+    # Three fixed decimals put a comma in every cell of a column. Thousands leave some without.
+    columns = (
+        {"," in row[c] for row in body if c < len(row) and is_number(row[c])} for c in numeric
+    )
+    if layout.separator == "," and {True, False} in columns:
         return "."
     raise InputError(
         f"{layout.source.path}: the comma in {commas[0]!r} could mark decimals or thousands. "

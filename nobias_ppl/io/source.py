@@ -27,7 +27,7 @@ class Source:
         path: where it is.
         checksum: SHA-256 of the file as stored.
         size: bytes after decompression.
-        lines: line feeds after decompression.
+        lines: line ends after decompression.
         head: the first 4 MiB after decompression.
         tail: the last 4 MiB or so after decompression.
     """
@@ -89,7 +89,7 @@ def open_source(path: str | Path) -> Source:
         while block := stream.read(_BLOCK_BYTES):
             head, previous, last = head or block, last, block
             size += len(block)
-            lines += block.count(b"\n")
+            lines += block.count(b"\n") or block.count(b"\r")
             check_size(path, size)
             if lines > MAX_LINES:
                 raise InputError(f"{path}: has over {MAX_LINES:,} lines, the limit. Split it.")

@@ -262,6 +262,7 @@ REFUSED = [
     (LONG + "1,600,1,5,2,5\n", {}, "line 602 has 6 cells"),
     (table().replace(",", " ") + "9 1 1\n", {}, "line 8 has 3 cells"),
     ("track\tframe\tx\ty\n1\t1\t1,200\t1,300\n1\t2\t1,250\t1,350\n", {}, "decimals or thousands"),
+    ('track,frame,x,y\n1,1,"1,200","1,300"\n1,2,"1,250","1,350"\n', {}, "could mark decimals"),
     (SEMICOLONS + "10;9;1.5;1\n", {}, "'1.5' in line 8"),
     (table(row="None,{frame},{x},{y}"), {}, "unlinked spots.*leaves none"),
     (table(row="{track},{frame},,{y}"), {}, "rows that lack.*leaves none"),
