@@ -152,5 +152,5 @@ def predicted_correlation(law: StepLaw, steps: Steps) -> np.ndarray:
     """(states,) the correlation of neighbouring steps. At longer lags the models have none."""
     weights = steps.probability / steps.probability.sum(axis=0).clip(min=1e-30)
     noise = law.noise.mean() * weights.T @ steps.relative_noise(steps.points).sum(axis=1)
-    variance, covariance = (x.mean(axis=0).sum(axis=1) for x in (law.variance, law.covariance))
+    variance, covariance = (np.median(x, 0).sum(axis=1) for x in (law.variance, law.covariance))
     return (covariance - noise) / (variance + 2 * noise).clip(min=1e-300)

@@ -87,7 +87,7 @@ def _record(summary: dict[str, Any]) -> dict[str, str]:
     stated = {name: value for name, value in settings.items() if value is not None}
     rest = {
         "Settings": ", ".join(
-            f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in stated.items()
+            f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in stated.items()
         ),
         "Seed": summary.get("seed"),
         "Input checksum (SHA-256)": summary.get("input_checksum"),

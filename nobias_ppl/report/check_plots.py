@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nobias_ppl.posterior.predictive import (
     StepLaw,
@@ -18,6 +18,10 @@ _JUMP_LAGS = (1, 2, 4)
 _CORRELATION_LAGS = np.arange(1, 6)
 _PREDICTED_JUMPS = 100_000
 _MIN_JUMPS = 20
+
+
+def _independent(law: StepLaw) -> bool:
+    return not (law.noise.any() or law.covariance.any())
 
 
 def jump_plot(law: StepLaw, steps: Steps) -> Plot:
@@ -47,6 +51,7 @@ def jump_plot(law: StepLaw, steps: Steps) -> Plot:
         title = f"{lag} frame{'s' * (lag > 1)} ({milliseconds} ms), {len(observed):,} jumps"
         axes.set(xscale="log", xlabel="Jump length (µm)", title=title)
     panels[0].set_ylabel("Share of jumps")
+    panels[0].yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     panels[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
     caption = (
@@ -55,6 +60,8 @@ def jump_plot(law: StepLaw, steps: Steps) -> Plot:
         "is confined or fast molecules leave the focal plane. If they run beyond, motion is "
         "directed or the sample drifts."
     )
+    if _independent(law):
+        caption += " This fit takes steps as independent, so blur and noise also show as misfit."
     return Plot("jump_lengths", figure, caption)
 
 
@@ -90,6 +97,6 @@ def correlation_plot(law: StepLaw, steps: Steps) -> Plot | None:
         "motion blur pushes it toward 0.25. Brownian motion has none from lag 2 on: negative "
         "values there point to confinement or subdiffusion, positive ones to directed motion."
     )
-    if not law.noise.any() and not law.covariance.any():
+    if _independent(law):
         caption += " This fit takes steps as independent, so it predicts none at lag 1 either."
     return Plot("step_correlation", figure, caption)

@@ -40,7 +40,8 @@ def cloud_plot(draws: xr.Dataset, unresolved: Sequence[bool]) -> Plot:
         lowest = np.nanquantile(positive[:, np.isfinite(positive).any(axis=0)], 0.01, axis=0).min()
         axes.set(xscale="log", xlim=(lowest / 1.5, np.nanmax(positive) * 1.5))
     axes.set(xlabel="D (µm²/s)", ylabel="Occupancy", ylim=(0, min(1.05, 1.15 * occupancy.max())))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     figure.legend(loc="outside right upper", markerscale=1.5)
     caption = (
         "D against occupancy. Each faint dot is a draw from the posterior, so a tight cloud is a "
@@ -166,7 +167,8 @@ def count_plot(counts: np.ndarray, posterior: Mapping[str, float]) -> Plot:
     bars.bar_label(drawn, [f"{p:.2f}" if p >= 0.005 else "" for p in posterior.values()], padding=2)
     bars.set(xlabel="Probability", xlim=(0, 1.3), xticks=(0, 0.5, 1))
     caption = (
-        "The number of states along each chain after warm-up, one colour a chain, and its "
+        "The number of states along each chain after warm-up, one colour a chain and set slightly "
+        "apart, and its "
         "posterior. Chains that stay at different numbers have not converged."
     )
     return Plot("state_count", figure, caption)

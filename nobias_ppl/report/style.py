@@ -52,7 +52,7 @@ def _plain_log_ticks(axis: Axis) -> None:
     decades = np.ptp(np.log10(axis.get_view_interval()))
     if decades < 0.8:
         axis.set_major_locator(ticker.MaxNLocator(4))
-    elif decades < 2.2:
+    elif decades < 2.7:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 3) if decades > 1.3 else (1, 2, 5)))
     axis.set_major_formatter(lambda value, _: f"{value:.4g}" if value < 1e4 else f"{value:,.0f}")
     axis.set_minor_locator(ticker.NullLocator())

@@ -46,7 +46,7 @@ def track_plot(tracks: Tracks, points: np.ndarray, probability: np.ndarray) -> P
         field.set_aspect("equal", adjustable="datalim")
         pieces = _arrange(gallery, pieces)
     _draw(gallery, np.concatenate(pieces), labels[np.concatenate(examples)], 1.0)
-    gallery.set_title("Some of the longest tracks")
+    gallery.set_title("Single tracks")
     states = range(probability.shape[1])
     figure.legend(
         [Line2D([], [], color=color(state), linewidth=3) for state in states],
@@ -64,9 +64,10 @@ def track_plot(tracks: Tracks, points: np.ndarray, probability: np.ndarray) -> P
 
 
 def _examples(lengths: np.ndarray, owner: np.ndarray, labels: np.ndarray, count: int) -> list[int]:
-    """The longest tracks are mostly slow, so each state in turn picks those that show it most."""
+    """The longest tracks are mostly slow, so take in turn the most mixed and each state's best."""
     steps = np.bincount(owner * count + labels, minlength=len(lengths) * count).reshape(-1, count)
-    ranked = np.argsort(-steps, axis=0, kind="stable")[:_EXAMPLES].ravel()
+    scores = np.column_stack([lengths - steps.max(axis=1)] * (count > 1) + [steps])
+    ranked = np.argsort(-scores, axis=0, kind="stable")[:_EXAMPLES].ravel()
     return [track for track in dict.fromkeys(ranked.tolist()) if lengths[track]][:_EXAMPLES]
 
 
