@@ -7,6 +7,12 @@ from typing import Any
 from nobias_ppl.cli.sampling_options import add_sampling_options, sampling_settings, whole_number
 from nobias_ppl.cli.track_options import add_track_options, track_keywords
 
+_CONCENTRATIONS = {
+    "gamma": "concentration γ of the states' weights",
+    "alpha": "concentration α of the transitions",
+    "kappa": "stickiness κ",
+}
+
 
 def add_fit_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="result folder")
@@ -31,11 +37,14 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the most states to consider (default 10)",
     )
+    for name, role in _CONCENTRATIONS.items():
+        group.add_argument(f"--{name}", type=float, help=f"with --model paper, fix the {role}")
     group.add_argument("--no-classify", action="store_true", help="skip the types of diffusion")
 
 
 def model_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    return {"model": args.model, "anisotropic": args.anisotropic, "max_states": args.max_states}
+    names = ("model", "anisotropic", "max_states", *_CONCENTRATIONS)
+    return {name: getattr(args, name) for name in names}
 
 
 def fit_settings(args: argparse.Namespace) -> dict[str, Any]:
