@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from nobias_ppl.errors import InputError
@@ -21,6 +22,9 @@ def fit_tracks(
     model: str = "camera",
     anisotropic: bool = False,
     max_states: int = 10,
+    gamma: float | None = None,
+    alpha: float | None = None,
+    kappa: float | None = None,
     **sampling: Any,
 ) -> xr.DataTree:
     """Find the diffusive states in tracks, under default priors.
@@ -29,6 +33,7 @@ def fit_tracks(
         model: ``"camera"``, or ``"paper"`` for the published sticky HDP-HMM.
         anisotropic: give each axis its own D. The paper's model always does.
         max_states: the most states that the model may use.
+        gamma, alpha, kappa: fix the paper's model's concentrations and stickiness.
         sampling: the options of ``sample``, such as ``random_seed``, ``chains`` and ``draws``.
 
     Returns:
@@ -36,9 +41,16 @@ def fit_tracks(
     """
     if not 1 <= max_states <= MAX_STATES:
         raise InputError(f"--max-states is {max_states}: it must be from 1 to {MAX_STATES}.")
+    given = {"gamma": gamma, "alpha": alpha, "kappa": kappa}
+    fixed = {name: float(value) for name, value in given.items() if value is not None}
+    for name, value in fixed.items():
+        if model != "paper":
+            raise InputError(f"--{name} belongs to the paper's model. Add --model paper.")
+        if not (0 < value < np.inf or (name, value) == ("kappa", 0)):
+            raise InputError(f"--{name} is {value:g}: it must be a positive number.")
     source = ", ".join(dict.fromkeys(tracks.files))
     try:
-        step = _default_step(tracks, model, anisotropic, max_states)
+        step = _default_step(tracks, model, anisotropic, max_states, fixed)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
     step.sort_variables = False
@@ -47,6 +59,7 @@ def fit_tracks(
         "model": model,
         "anisotropic": anisotropic,
         "max_states": max_states,
+        **fixed,
         "dims": tracks.dims,
         "frame_interval": tracks.frame_interval,
         "exposure": tracks.exposure,
@@ -65,7 +78,9 @@ def fit_tracks(
     return idata.drop_nodes("observed_data")
 
 
-def _default_step(tracks: Tracks, model: str, anisotropic: bool, max_states: int) -> TrackStep:
+def _default_step(
+    tracks: Tracks, model: str, anisotropic: bool, max_states: int, fixed: dict[str, float]
+) -> TrackStep:
     if len(tracks.links) < MIN_STEPS:
         raise InputError(
             f"the tracks hold {len(tracks.links)} steps, and a fit needs at least {MIN_STEPS}. "
@@ -82,7 +97,7 @@ def _default_step(tracks: Tracks, model: str, anisotropic: bool, max_states: int
         from nobias_ppl.models.paper import paper_model
         from nobias_ppl.samplers.blocked.step import HDPHMMStep
 
-        return HDPHMMStep(model=paper_model(tracks, max_states=max_states))
+        return HDPHMMStep(model=paper_model(tracks, max_states=max_states, **fixed))
     raise InputError(f"there is no model {model!r}. Choose 'camera' or 'paper'.")
 
 
@@ -104,9 +119,7 @@ def _for_plotting(states: xr.Dataset) -> xr.Dataset:
     kept: list[str] = []
     for name in (name for name in wanted if name in states):
         values = states[name].to_numpy()
-        usable = name == "D" or (
-            values.max() < float("inf") and values.std() > 1e-12 * values.max()
-        )
+        usable = name == "D" or (values.max() < np.inf and values.std() > 1e-12 * values.max())
         if usable and sum(states[k][0, 0].size for k in (*kept, name)) <= _MAX_SUBPLOTS:
             kept.append(name)
     return states[kept]

@@ -126,10 +126,6 @@ class CameraTracks(TrackLikelihood):
     max_length = 128
 
     @classmethod
-    def rv_op(cls, links: Links, *parameters: Any, **kwargs: Any) -> Any:
-        return CameraTracksRV(links)(*parameters, **kwargs)
-
-    @classmethod
     def dist(
         cls,
         tracks: Tracks | Links,
@@ -163,4 +159,4 @@ class CameraTracks(TrackLikelihood):
             as_float(exposure) / interval,
             *map(as_float, (switch_time, outlier_share, outlier_scale)),
         )
-        return super().dist([links, n_states, *parameters], **kwargs)
+        return cls.draw_on(links, [n_states, *parameters], **kwargs)

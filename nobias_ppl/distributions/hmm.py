@@ -126,10 +126,6 @@ class GaussianSteps(TrackLikelihood):
     rv_type = GaussianStepsRV
 
     @classmethod
-    def rv_op(cls, links: Links, *parameters: Any, **kwargs: Any) -> Any:
-        return GaussianStepsRV(links)(*parameters, **kwargs)
-
-    @classmethod
     def dist(
         cls,
         tracks: Tracks | Links,
@@ -144,8 +140,8 @@ class GaussianSteps(TrackLikelihood):
         if covariance.ndim == 1:
             covariance = covariance[:, None, None] * np.eye(links.tracks.dims)
         mean = np.zeros((initial.type.shape[0], links.tracks.dims)) if mean is None else mean
-        return super().dist(
-            [links, initial, as_float(transition), as_float(mean), covariance], **kwargs
+        return cls.draw_on(
+            links, [initial, as_float(transition), as_float(mean), covariance], **kwargs
         )
 
 
@@ -183,10 +179,6 @@ class CustomSteps(TrackLikelihood):
     rv_type = CustomStepsRV
 
     @classmethod
-    def rv_op(cls, links: Links, *parameters: Any, **kwargs: Any) -> Any:
-        return CustomStepsRV(links)(*parameters, **kwargs)
-
-    @classmethod
     def dist(
         cls,
         tracks: Tracks | Links,
@@ -204,4 +196,4 @@ class CustomSteps(TrackLikelihood):
                 "log_emission must return (steps, components) log densities."
             )
         D = (D if D.ndim == 2 else D[:, None]) * np.ones(links.tracks.dims)
-        return super().dist([links, as_float(initial), as_float(transition), table, D], **kwargs)
+        return cls.draw_on(links, [as_float(initial), as_float(transition), table, D], **kwargs)

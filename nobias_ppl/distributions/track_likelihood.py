@@ -8,6 +8,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from nobias_ppl.distributions.kernel_op import NumpyRV
+from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.links import Links
 from nobias_ppl.tracks import Tracks
 
@@ -42,6 +43,16 @@ class TrackLikelihood(pm.Continuous):
         # Shared rather than constant, so that other data reuse the compiled graph.
         observed = pytensor.shared(links.displacement, borrow=True)
         return super().__new__(cls, name, links, observed=observed, size=(), **parameters)
+
+    @classmethod
+    def draw_on(cls, links: Links, parameters: list[Any], **options: Any) -> Any:
+        """The random variable. Each set of links has an Op of its own."""
+        if options.get("size") or options.get("shape"):
+            raise UnsupportedModelError(
+                "Tracks have the shape of their data: give no size or shape."
+            )
+        rng = pt.random.shared_rng(seed=None)
+        return cls.rv_type(links)(*parameters, rng=rng, return_next_rng=True)[1]
 
     @classmethod
     def links_of(cls, tracks: Tracks | Links) -> Links:

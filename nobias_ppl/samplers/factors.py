@@ -45,7 +45,7 @@ class ModelFactors:
         variables: the free variables that the step moves.
         skip: factors that the step computes itself, such as its likelihood.
         outputs: tensors to evaluate beside the density, such as that likelihood's parameters.
-        wrt: variables for which ``pullback`` gives gradients.
+        wrt: variables for which ``pullback`` gives gradients. Outputs then need static shapes.
     """
 
     def __init__(
@@ -62,35 +62,35 @@ class ModelFactors:
         factors = [factor for factor in involved if factor not in skip]
         density = model.logp(factors) if factors else pt.constant(0.0, dtype="float64")
         results = [density, *model.replace_rvs_by_values([pt.as_tensor(o) for o in outputs])]
+        self._n_outputs = len(outputs)
+        self._zeros: list[np.ndarray] = []
         cotangents = []
         if wrt:
-            results = rewrite_pregrad(results)
             cotangents = [pt.tensor(dtype="float64", shape=o.type.shape) for o in results[1:]]
-            total = results[0] + sum((c * o).sum() for c, o in zip(cotangents, results[1:]))  # noqa: B905
+            self._zeros = [np.zeros(cotangent.type.shape) for cotangent in cotangents]
+            results = rewrite_pregrad(results)
+            pairs = zip(cotangents, results[1:], strict=True)
+            total = results[0] + sum((cotangent * output).sum() for cotangent, output in pairs)
             values = [model.rvs_to_values[variable] for variable in wrt]
-            results += pytensor.grad(total, values, disconnected_inputs="ignore")
+            gradients = pytensor.grad(total, values, disconnected_inputs="ignore")
+            results.append(pt.concatenate([gradient.ravel() for gradient in gradients]))
         used = set(ancestors(results))
         inputs = [value for value in model.value_vars if value in used]
         self.names = [value.name for value in inputs]
-        self._n_outputs = len(outputs)
         self._function = compile_graph(
             [*inputs, *cotangents], results, mode=mode, on_unused_input="ignore", trust_input=True
         )
-        self._zeros: list[np.ndarray] = []
-        if cotangents:
-            start = model.initial_point(random_seed=0)
-            shapes = ModelFactors(model, [], outputs=outputs, mode="FAST_COMPILE")(start)[1]
-            self._zeros = [np.zeros(np.shape(output)) for output in shapes]
 
     def __call__(self, point: Point) -> tuple[float, list[np.ndarray]]:
         """The log density and the outputs. Values must be arrays of their variable's dtype."""
         results = self._function(*[point[name] for name in self.names], *self._zeros)
         return float(results[0]), results[1 : 1 + self._n_outputs]
 
-    def pullback(self, point: Point, cotangents: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Gradients of the log density plus the sum of each output times its cotangent."""
-        results = self._function(*[point[name] for name in self.names], *cotangents)
-        return results[1 + self._n_outputs :]
+    def pullback(self, point: Point, cotangents: Sequence[np.ndarray]) -> np.ndarray:
+        """The flat gradient of the log density plus the sum of each output times its cotangent."""
+        if not self._zeros:
+            return np.empty(0)
+        return self._function(*[point[name] for name in self.names], *cotangents)[-1]
 
 
 def slice_sample(

@@ -49,7 +49,7 @@ class HDPHMMStep(TrackStep):
 
     It draws the labels as auxiliary variables, and owns the sticky HDP, its concentrations, and
     normal-inverse-Wishart emissions. Emissions with other priors are left to NUTS. Each chain
-    that has a warm-up draws its own dispersed start.
+    draws its own dispersed start.
 
     Args:
         sweeps: sweeps for each draw. All but one visit only the occupied states.
@@ -121,7 +121,7 @@ class HDPHMMStep(TrackStep):
         point, rng, iteration = dict(point), self.rng, self.memory.get("iteration", 0)
         self.memory["iteration"] = iteration + 1
         weights_name, initial_name, transition_name = (v.name for v in self.hdp.variables)
-        if self.tune and iteration == 0 and self._conjugate:
+        if iteration == 0 and self._conjugate:
             name = self._conjugate.variables[1].name
             point[name] = scattered_covariances(self.links[0].step_size, point[name].shape, rng)
         if self._conjugate:

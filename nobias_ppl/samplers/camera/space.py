@@ -17,6 +17,7 @@ from nobias_ppl.kernels.camera_moments import Camera
 from nobias_ppl.samplers.factors import ModelFactors, Point, parents
 from nobias_ppl.samplers.hdp_block import HDPBlock, is_a, parameters
 
+_N_SCALARS = len(Camera._fields) - 4
 _SMALLEST_LOG = -690.0
 """Below this a probability underflows in the stored point."""
 
@@ -99,11 +100,13 @@ class Space:
         self.continuous = [rv for rv in inputs if rv.dtype.startswith("float")]
         free = [*self.continuous, *self.switches, *([self.count] if self.count is not None else [])]
         self.variables = [*free, *hdp.variables]
+        outputs = pt.concatenate([pt.stack(hyper), *(tensor.ravel() for tensor in emission)])
+        length = self.max_states * (self.dims + 1) + _N_SCALARS
         self._factors = ModelFactors(
             model,
             free,
             skip=[*hdp.variables, *self.likelihoods],
-            outputs=[pt.concatenate([pt.stack(hyper), *(x.ravel() for x in emission)])],
+            outputs=[pt.specify_shape(outputs, len(hyper) + length * len(self.likelihoods))],
             wrt=self.continuous,
         )
         owned = {model.rvs_to_values[rv].name for rv in self.variables}
@@ -170,16 +173,13 @@ class Space:
 
         def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
             self._buffer[:] = values
-            return -self._factors(self._point)[0], -self._pullback(zeros)
+            return -self._factors(self._point)[0], -self._factors.pullback(self._point, zeros)
 
         start = self._buffer.copy()
         if not len(start):
             return start
         # Bounded, since a flat prior has no mode.
         return minimize(cost, start, jac=True, bounds=np.add.outer(start, [-5, 5])).x
-
-    def _pullback(self, cotangents: list[np.ndarray]) -> np.ndarray:
-        return np.concatenate(self._factors.pullback(self._point, cotangents) or [[]], axis=None)
 
     def rows(self, state: State) -> Rows:
         logs = dirichlet_rows.log_probabilities(
@@ -261,7 +261,7 @@ class Space:
                 probabilities[rows],
                 outputs[start:middle].reshape(-1, self.dims)[slots],
                 outputs[middle:end][slots],
-                *outputs[end : end + 5].tolist(),
+                *outputs[end : end + _N_SCALARS].tolist(),
             )
             shares = camera.exposure, camera.switch_time, camera.wrong_share
             if camera.variance.min() < 0 or min(shares) < 0 or max(shares) > 1:
@@ -273,18 +273,18 @@ class Space:
                 on_logs[rows] += found.transition
                 on_outputs[start:middle].reshape(-1, self.dims)[slots] = found.variance
                 on_outputs[middle:end][slots] = found.correlation
-                on_outputs[end : end + 5] = found[4:]
+                on_outputs[end : end + _N_SCALARS] = found[4:]
             else:
                 log_likelihood = data.total(camera)
             log_density += log_likelihood
-            start = end + 5
+            start = end + _N_SCALARS
         hyper = outputs[: self._n_hyper].reshape(-1, 2)
         log_prior, on_ratios, on_hyper = dirichlet_rows.log_prior(logs, layout, hyper, on_logs)
         log_density += log_prior
         on_x = None
         if gradient:
             on_outputs[: self._n_hyper] = on_hyper.ravel()
-            on_x = np.concatenate([self._pullback([on_outputs]), on_ratios])
+            on_x = np.concatenate([self._factors.pullback(self._point, [on_outputs]), on_ratios])
             on_x[self.columns[:n]] = on_x[self.columns[slots]]
         if not np.isfinite(log_density + (0 if on_x is None else on_x.sum())):
             return failed

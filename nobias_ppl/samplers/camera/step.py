@@ -20,6 +20,7 @@ from nobias_ppl.samplers.track_step import TrackStep
 NOISE_FLOOR = 0.25
 """States are told apart by λ plus this share of σ², so two that the noise hides count as one."""
 _SECOND_SURVEY = 20
+_FEW_LINKS = 2000
 
 _RECORDS = {
     "n_components": (),
@@ -41,7 +42,7 @@ class CameraStep(TrackStep):
     """
 
     name = "camera"
-    default_tune_steps = 40
+    default_tune_steps = 30
     first_draws = 250
     max_draws = 10_000
     stats_dtypes_shapes = {
@@ -78,11 +79,14 @@ class CameraStep(TrackStep):
         if "charts" not in memory:
             memory["charts"], state = survey(space, dispersed_start(space, state, rng), rng)
         else:
-            state = space.sort(space.evaluate(state))
+            if len(memory["order"]) == state.n:
+                state = space.reorder(state, memory["order"])
+            state = space.sort(space.evaluate(state, gradient=True))
             # Hyperparameters that another step owns have left their starts by now.
             if self.tune and iteration == _SECOND_SURVEY and space.reads_others:
                 memory["charts"], state = survey(space, state, rng)
         state, stats = self._sweep(state)
+        memory["order"] = state.slots  # Saves the next step from evaluating again after its sort.
         stats |= {f"component_{name}": value for name, value in self._record(state).items()}
         stats |= {"sweeps": space.evaluations - before, "block_logp": state.log_density}
         return {**point, **space.to_point(state)}, [stats]
@@ -94,13 +98,18 @@ class CameraStep(TrackStep):
         for _ in atlas:
             state, old = charts.jump(space, state, atlas, rng), state
             stats["jump_acceptance"] += (state is not old) / len(atlas)
+        # Blind moves are seldom accepted once there are many links, and cost as much as any.
+        local = rng.random() < 0.1 + _FEW_LINKS / space.n_links
         for name, move in (
             ("split_merge", jumps.split_or_merge),
             ("birth_death", jumps.birth_or_death),
         ):
-            state, old = state if space.count is None else move(space, state, rng), state
+            state, old = (
+                move(space, state, rng) if local and space.count is not None else state,
+                state,
+            )
             stats[f"{name}_acceptance"] = state is not old
-        if rng.random() < 0.5:
+        if local:
             state = jumps.flip_or_relabel(space, state, rng)
         return state, stats
 

@@ -212,11 +212,10 @@ def survey(space: Space, start: State, rng: np.random.Generator) -> tuple[list[C
             state = state if dealt is state else _climb(space, dealt)
         known = matching([mode.chart for mode in modes], state)
         seen = any(np.linalg.norm(c["whitener"] @ (state.x - c["origin"])) < 2.5 for c in known)
-        # A simpler mode has less volume, so it cannot make up for a far lower density.
-        hopeless = any(
-            mode.state.n >= state.n and state.log_density < mode.state.log_density - 15
-            for mode in modes
-        )
+        # A further state adds volume, but seldom more than a few nats for each state it can reach.
+        hopeless = bool(modes) and state.log_density < modes[
+            0
+        ].state.log_density - _KEEP - 3 * state.n * max(1, state.n - modes[0].state.n)
         if state.cameras and not seen and not hopeless:
             modes.append(_Mode(state, *_laplace(space, state), _neighbours(space, state, rng)))
             modes.sort(key=lambda mode: -mode.log_evidence)
