@@ -48,6 +48,10 @@ def camera_model(tracks: Tracks, *, anisotropic: bool = False, max_states: int =
             # A negative correlation is just what noise gives, so it is left to the noise.
             correlation = pt.softplus(correlation)
 
+        # Switches on the boundaries of frames make a mode of their own, far from the others.
+        on_boundary = pm.Bernoulli("on_boundary", 0.5)
+        switch_time = pt.maximum(on_boundary, pm.Uniform("switch_time", 0.5, 0.95))
+
         width = pm.LogNormal("outlier_width")
         CameraTracks(
             "steps",
@@ -57,7 +61,7 @@ def camera_model(tracks: Tracks, *, anisotropic: bool = False, max_states: int =
             D=D,
             localization_error=error,
             exposure=(1 - correlated) * exposure,
-            switch_time=pm.Uniform("switch_time", 0.5, 1),
+            switch_time=switch_time,
             correlation=correlated * correlation,
             outlier_share=pm.Beta("outlier_share", 1, 50),
             outlier_scale=pm.Data("long_step", 0.7 * extreme) * (1 + width),
