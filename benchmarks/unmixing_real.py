@@ -74,22 +74,23 @@ def main():
     rows.append({"case": "mean"} | {key: np.mean([row[key] for row in rows]) for key in columns})
     flu = save_results("unmixing_real", {"mixtures": rows, "h3n2": influenza(folder)})["h3n2"]
     ill, others = flu["symptomatic_at_77h"], flu["others"]
+    verdict = "converged" if flu["converged"] else "not converged"
     save_page(
         "unmixing_real",
         "Unmixing real matrices",
         [
-            "RMSE of the proportions with R given, after the best matching of factors. NMF (best of "
-            "3 starts) and VCA get the 10,000 highest genes. Coverage is the robust model's, and "
+            "RMSE of the proportions with R given, after the best matching. NMF (best of "
+            "3 starts) and VCA get the 10,000 highest genes. Coverage is the robust model's. It "
             "allows 0.005, as no interval holds a true 0 or 1. *Warned* says whether it warned "
             "that the data cannot place the vertices. The robust model's defaults were chosen with "
             "these cases in view, so expect somewhat larger errors on others.",
             markdown_table(rows),
             "## H3N2 challenge (GSE30550, 17 people at 0 and 77 h)",
             f"The default run finds {flu['factors']} factors (largest R-hat {flu['max_rhat']:.3f}; "
-            f"{'converged' if flu['converged'] else 'not converged'}). The factor that best tells the "
-            f"{len(ill)} symptomatic samples at 77 h from the other {len(others)} has an area under "
-            f"the ROC curve of {flu['auc']:.3f}. Its score is {ill[0]:.2f} to {ill[-1]:.2f} in the "
-            f"former and {others[0]:.2f} to {others[-1]:.2f} in the latter.",
+            f"{verdict}). The factor that best tells the "
+            f"{len(ill)} symptomatic samples at 77 h from the other {len(others)} has an area "
+            f"under the ROC curve of {flu['auc']:.3f}. Its score is {ill[0]:.2f} to {ill[-1]:.2f} "
+            f"in the former and {others[0]:.2f} to {others[-1]:.2f} in the latter.",
             f"Its markers: {', '.join(flu['genes'])}.",
         ],
     )

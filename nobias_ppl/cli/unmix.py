@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="SHARE",
         help="the least share of the variation that the robust model counts as a factor "
-        "(default: 0.025, or 0.05 if the genes' errors are correlated)",
+        "(default: 0.015, or 0.05 if the genes' errors are correlated)",
     )
     add(
         "--scale",

@@ -16,7 +16,9 @@ from nobias_ppl.kernels.unmixing_scores import (
     residuals_of,
     score_log_density,
 )
-from nobias_ppl.kernels.unmixing_vertices import VertexPrior, vertex_log_density
+from nobias_ppl.kernels.unmixing_vertices import VertexPrior, density_within_limits, is_positive
+
+WALK_ACCEPTANCE = 0.4
 
 
 @njit(cache=True)
@@ -97,7 +99,7 @@ def update_vertices(
     """Propose each vertex from its normal conditional. Returns the share accepted."""
     n_factors, n_axes = vertices.shape
     residuals = residuals_of(vertices, scores, samples)
-    density = vertex_log_density(vertices, prior)
+    density = density_within_limits(vertices, prior)
     accepted = 0
     for r in range(n_factors):
         old = vertices[r].copy()
@@ -112,9 +114,9 @@ def update_vertices(
             vertices[r, k] += pull / precision + rng.standard_normal() / math.sqrt(precision)
             normal_ratio += (old[k] - prior.mean[r, k]) ** 2 / (2 * prior.variance)
             normal_ratio -= (vertices[r, k] - prior.mean[r, k]) ** 2 / (2 * prior.variance)
-        proposed = vertex_log_density(vertices, prior)
+        proposed = density_within_limits(vertices, prior)
         # The proposal already holds the normal part of the prior.
-        if accepts(rng, proposed - density - normal_ratio):
+        if accepts(rng, proposed - density - normal_ratio) and is_positive(vertices[r], prior):
             density = proposed
             accepted += 1
             for i in range(len(scores)):
@@ -134,18 +136,22 @@ def stretch_edges(
     alpha: np.ndarray,
     prior: VertexPrior,
     step: float,
-) -> float:
+) -> tuple[float, float]:
     """Slide each vertex along each of its edges, keeping every sample's position.
 
     The gap is the log of how far the edge could shrink before a score turned negative. With
-    uniform scores and no gene vote it is exponential, and is drawn so. Otherwise its log takes a
-    random walk of size `step`. Returns the share accepted.
+    uniform scores and no gene vote it is exponential. Near that case it is proposed so, and
+    otherwise its log takes a random walk of size `step`.
+
+    Returns the share accepted, and by how much the walks beat their target rate, for tuning.
     """
     n_factors, n_axes = vertices.shape
     n_samples = len(scores)
     rate = n_samples - n_axes
-    exponential = rate > 0 and prior.gene_weight == 0 and alpha.min() == alpha.max() == 1
-    density = vertex_log_density(vertices, prior)
+    near_uniform = rate > 0 and alpha.min() > 0.8 and alpha.max() < 1.25
+    exponential_share = rate / (rate + prior.gene_weight) if near_uniform else 0.0
+    surplus = 0.0
+    density = density_within_limits(vertices, prior)
     accepted = 0
     for r in range(n_factors):
         for s in range(n_factors):
@@ -155,10 +161,12 @@ def stretch_edges(
             for i in range(n_samples):
                 least = min(least, scores[i, s] / scores[i, r])
             gap = math.log1p(least)
+            exponential = rng.random() < exponential_share
             if exponential:
                 new_gap = rng.standard_exponential() / rate
                 log_ratio = 0.0
             else:
+                surplus -= WALK_ACCEPTANCE
                 walk = step * rng.standard_normal()
                 new_gap = gap * math.exp(walk)
                 log_ratio = walk - rate * (new_gap - gap)
@@ -178,10 +186,11 @@ def stretch_edges(
             old = vertices[r].copy()
             for k in range(n_axes):
                 vertices[r, k] += math.expm1(new_gap - gap) * (old[k] - vertices[s, k])
-            proposed = vertex_log_density(vertices, prior)
-            if accepts(rng, log_ratio + proposed - density):
+            proposed = density_within_limits(vertices, prior)
+            if accepts(rng, log_ratio + proposed - density) and is_positive(vertices[r], prior):
                 density = proposed
                 accepted += 1
+                surplus += not exponential
                 for i in range(n_samples):
                     moved = given * scores[i, r]
                     scores[i, s] += moved
@@ -189,7 +198,7 @@ def stretch_edges(
             else:
                 for k in range(n_axes):
                     vertices[r, k] = old[k]
-    return accepted / (n_factors * n_axes)
+    return accepted / (n_factors * n_axes), surplus / (n_factors * n_axes)
 
 
 @njit(cache=True)
@@ -251,12 +260,12 @@ def sweep(
     prior: VertexPrior,
     imbalance_sd: float,
     stretch_step: float,
-) -> tuple[float, float]:
-    """Every move once. Returns the shares of vertex moves and of stretches that were accepted."""
+) -> tuple[float, float, float]:
+    """Every move once. Returns the share of vertex moves accepted, then ``stretch_edges``' two."""
     alpha = dirichlet_parameters(samples, imbalance)
     update_scores(rng, vertices, scores, alpha, samples)
     moved = update_vertices(rng, vertices, scores, samples, prior)
-    stretched = stretch_edges(rng, vertices, scores, alpha, prior, stretch_step)
+    stretched, surplus = stretch_edges(rng, vertices, scores, alpha, prior, stretch_step)
     if imbalance_sd > 0:
         update_imbalance(rng, scores, imbalance, samples, imbalance_sd)
-    return moved, stretched
+    return moved, stretched, surplus

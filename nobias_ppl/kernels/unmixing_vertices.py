@@ -158,16 +158,23 @@ def gene_vote(vertices: np.ndarray, prior: VertexPrior) -> float:
 
 
 @njit(cache=True)
-def vertex_log_density(vertices: np.ndarray, prior: VertexPrior) -> float:
-    """The log prior density of `vertices` (R, K)."""
+def density_within_limits(vertices: np.ndarray, prior: VertexPrior) -> float:
+    """The log prior density of `vertices` (R, K) that are known to be within the limits."""
     distance = 0.0
     for r in range(len(vertices)):
-        if not is_positive(vertices[r], prior):
-            return -np.inf
         for k in range(vertices.shape[1]):
             distance += (vertices[r, k] - prior.mean[r, k]) ** 2 / prior.variance
     normal = -0.5 * (distance + vertices.size * math.log(2 * math.pi * prior.variance))
     return normal + gene_vote(vertices, prior) - prior.log_constant
+
+
+@njit(cache=True)
+def vertex_log_density(vertices: np.ndarray, prior: VertexPrior) -> float:
+    """The log prior density of `vertices` (R, K)."""
+    for r in range(len(vertices)):
+        if not is_positive(vertices[r], prior):
+            return -np.inf
+    return density_within_limits(vertices, prior)
 
 
 @njit(cache=True)

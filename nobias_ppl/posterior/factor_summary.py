@@ -135,13 +135,15 @@ def _warnings(
         )
     distant = [name for name, top in scores["mean"].max().items() if top < _NEARLY_PURE]
     width = float((scores["upper"] - scores["lower"]).to_numpy().mean())
-    doubtful = fixed["noise_inflation"] > MUCH_DISCREPANCY or width > 0.1
+    posterior = idata["posterior"]
+    unfilled = "concentration" in posterior and float(posterior["concentration"].mean()) > 1.5
+    doubtful = fixed["noise_inflation"] > MUCH_DISCREPANCY or width > 0.1 or unfilled
     if distant and doubtful and not summary["pure_samples"]:
         basis = "the spread of the samples" if paper else "assumptions about the genes"
         found.append(
-            f"The data cannot place the vertices well: no sample is nearly pure in "
-            f"{', '.join(map(str, distant))}, so their signatures rest on {basis}. Scores may be "
-            "off by more than their intervals, though their order across samples is safer. "
+            "The data cannot place the vertices, that is, the pure factors: no sample is nearly "
+            f"pure in {', '.join(map(str, distant))}, so signatures rest on {basis}. Scores may "
+            "be off by more than their intervals, though their order across samples is safer. "
             "Pure samples would settle it."
         )
     if summary["n_samples"] < 2 * count + 2 or summary["n_genes"] < 20 * count:

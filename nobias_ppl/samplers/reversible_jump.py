@@ -13,18 +13,20 @@ from nobias_ppl.posterior.alignment import aligned_factors, at_count, most_proba
 from nobias_ppl.samplers.base import BlockStep
 from nobias_ppl.samplers.factors import Point
 from nobias_ppl.samplers.unmixing_moves import (
+    Tuning,
     jump,
     propose,
     sweep_block,
     update_concentration,
     update_scalar,
 )
-from nobias_ppl.samplers.unmixing_pilots import run_pilots
+from nobias_ppl.samplers.unmixing_pilots import WITHIN_REACH, run_pilots
 from nobias_ppl.samplers.unmixing_target import State, Target, mixtures_in
 
 JUMPS = ("birth", "death", "switch")
 _MONITORED_SAMPLES = 24
 _SCORE_PROPOSALS = 4
+_RESCUE_DRAW = 10
 
 
 class ReversibleJump(BlockStep):
@@ -43,7 +45,6 @@ class ReversibleJump(BlockStep):
     kind = "unmix"
     default_tune_steps = 100
     first_draws = 400
-    max_draws = 2500
     stats_dtypes_shapes: dict[str, Any] = {
         "n_factors": (int, []),
         "first_n_factors": (int, []),
@@ -80,6 +81,8 @@ class ReversibleJump(BlockStep):
         if target.counted:
             self.updates[target.count.name] = "reversible jump"
         self.sweeps, self.jumps, self.pilot_sweeps = sweeps, jumps, pilot_sweeps
+        # Every draw of the scores is stored, so a larger matrix gets fewer before giving up.
+        self.max_draws = int(np.clip(7e6 / target.subspace.observed.size, 1000, 6000))
         pointwise = np.dtype((float, (len(target.subspace.samples),)))
         self.stats_dtypes_shapes = {**self.stats_dtypes_shapes, "log_likelihood": (pointwise, [])}
         self.stats_dtypes = [{k: dtype for k, (dtype, _) in self.stats_dtypes_shapes.items()}]
@@ -101,26 +104,30 @@ class ReversibleJump(BlockStep):
         # A chain's number reaches a step only in its seed, as our driver or pm.sample made it.
         seed: Any = rng.bit_generator.seed_seq
         chain = seed.entropy[-1] if np.ndim(seed.entropy) else (*seed.spawn_key, 0)[0]
-        self.memory = {"first": (max if chain % 2 else min)(self.tunings), "started": 0}
+        self.memory = {"first": (max if chain % 2 else min)(self.tunings), "draws": 0}
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         rng, target = self.rng, self.target
-        state = target.unpack(point) if self.memory["started"] else self._start(point)
-        self.memory["started"] = 1
+        state = target.unpack(point) if self.memory["draws"] else self._start(point)
+        # Once a chain has settled among far too many factors, proposals compete badly with it.
+        n_jumps = self.jumps * (1 if self.memory["draws"] else 25)
+        self.memory["draws"] += 1
         stats: dict[str, Any] = dict.fromkeys(self.stats_dtypes_shapes, 0)
-        for _ in range(self.jumps):
+        for _ in range(n_jumps):
             before = state.count
             state, tried, accepted = jump(rng, target, self.tunings, self.routes, state)
             move = "birth" if tried > before else "death" if tried < before else "switch"
             stats[f"{move}_tried"] += 1
             stats[f"{move}_accepted"] += accepted
 
+        if self.tune and self.memory["draws"] == _RESCUE_DRAW:
+            state = self._rescue(state)
         tuning, rates = self.tunings[state.count], np.zeros(2)
         prior = target.subspace.candidates[state.count].prior
         swap_labels(rng, state.vertices, state.scores, state.imbalance, prior)
         sweeps = 2 * state.count + 2 if self.sweeps is None else self.sweeps
         for done in range(1, sweeps + 1):
-            rates += sweep_block(rng, target, state, tuning.stretch_step)
+            rates += sweep_block(rng, target, state, tuning.stretch_step)[:2]
             for name, width in tuning.widths.items():
                 # The concentration and the simplex's size hold each other back. The noise does not.
                 if name in target.score_scalars:
@@ -146,6 +153,19 @@ class ReversibleJump(BlockStep):
             state, weight = propose(self.rng, self.target, tuning, point)
             if np.isfinite(weight):
                 return state
+        return self._pilot_state(tuning, point)
+
+    def _rescue(self, state: State) -> State:
+        """In warm-up, restart a chain that is stranded far below the best evidence.
+
+        That happens when the best model's vertices have so little room that few proposals fit.
+        """
+        best = max(self.tunings.values(), key=lambda tuning: tuning.log_evidence)
+        if self.tunings[state.count].log_evidence < best.log_evidence - 3 * WITHIN_REACH:
+            return self._pilot_state(best, state.point)
+        return state
+
+    def _pilot_state(self, tuning: Tuning, point: Point) -> State:
         state = tuning.state.copy()
         state.point = {**point, **{name: state.point[name] for name in tuning.widths}}
         return self.target.evaluate(state)

@@ -42,6 +42,7 @@ class Tuning:
         stretch_step: of the stretches' random walk.
         widths: of each scalar's slice window.
         centre, root: mean and lower Cholesky factor of a Student-t over ``flatten``'s vector.
+        log_evidence: a rough estimate, for this number of factors.
     """
 
     state: State
@@ -49,6 +50,7 @@ class Tuning:
     widths: dict[str, float]
     centre: np.ndarray
     root: np.ndarray
+    log_evidence: float = 0.0
 
     @property
     def reference(self) -> np.ndarray:
@@ -68,8 +70,8 @@ class Tuning:
 
 def sweep_block(
     rng: np.random.Generator, target: Target, state: State, stretch_step: float
-) -> tuple[float, float]:
-    """Move the vertices, scores and imbalance. Returns the vertex and stretch acceptance rates."""
+) -> tuple[float, float, float]:
+    """Move the vertices, scores and imbalance. Returns the kernel's rates."""
     prior = target.subspace.candidates[state.count].prior
     arrays = state.vertices, state.scores, state.imbalance
     return sweep(rng, *arrays, state.samples, prior, state.imbalance_sd, stretch_step)

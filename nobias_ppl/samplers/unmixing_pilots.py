@@ -20,7 +20,7 @@ from nobias_ppl.samplers.unmixing_moves import (
     update_scalar,
 )
 from nobias_ppl.samplers.unmixing_target import State, Target
-from nobias_ppl.subspace.vertices import barycentric
+from nobias_ppl.subspace.simplex import barycentric, enclose
 
 SHORT_SWEEPS = 30
 # A number of factors gets the long run if a short one puts it within this many nats of the best.
@@ -49,6 +49,8 @@ def run_pilots(target: Target, point: Point, n_sweeps: int) -> tuple[dict[int, T
                 rng, target, short.state, short.stretch_step, short.widths, n_sweeps
             )
             evidence[count] = _log_evidence(rng, target, tunings[count], n_sweeps // 10)
+    for count, tuning in tunings.items():
+        tuning.log_evidence = evidence[count]
     return tunings, _routes(evidence)
 
 
@@ -59,11 +61,16 @@ def _first_state(
     state = target.evaluate(State(vertices, np.empty(0), np.zeros(count), dict(point)))
     if not np.isfinite(target.upper_density(state)):
         return None
-    scores = np.full((len(state.samples.pure), count), 1 / count)
+    state.scores = np.full((len(state.samples.pure), count), 1 / count)
     if np.linalg.matrix_rank(vertices[1:] - vertices[0]) == count - 1:
-        scores = np.maximum(barycentric(state.samples.coordinates, vertices), 1e-3)
-    state.scores = np.ascontiguousarray(scores / scores.sum(axis=1, keepdims=True))
-    for name in 3 * target.scalar_names:
+        # With little noise, a simplex that leaves a sample outside would take long to reach it.
+        points = state.samples.coordinates
+        state.vertices = enclose(points, vertices)
+        if not np.isfinite(target.vertex_density(state)):
+            state.vertices = vertices
+        scores = np.maximum(barycentric(points, state.vertices), 1e-6)
+        state.scores[:] = scores / scores.sum(axis=1, keepdims=True)
+    for name in 8 * target.scalar_names:
         if name not in target.score_scalars:
             update_scalar(rng, target, state, name, 10.0)
     return state
@@ -81,13 +88,13 @@ def _run(
     reference, vectors = state.vertices.copy(), []
     for done in range(1, n_sweeps + 1):
         rate = max(0.03, 2 / (done + 5))
-        stretched = sweep_block(rng, target, state, stretch_step)[1]
-        stretch_step = min(stretch_step * np.exp(2 * rate * (stretched - 0.4)), 10.0)
+        surplus = sweep_block(rng, target, state, stretch_step)[2]
+        stretch_step = min(stretch_step * np.exp(2 * rate * surplus), 10.0)
         for name, width in widths.items():
             if name in target.score_scalars or done % 2:
                 before = float(state.point[name])
                 update_scalar(rng, target, state, name, width)
-                widths[name] += rate * (6 * abs(float(state.point[name]) - before) - width)
+                widths[name] += rate * (9 * abs(float(state.point[name]) - before) - width)
         relabel(state, matching(state.vertices, reference))
         reference += max(0.01, 1 / done) * (state.vertices - reference)
         vectors.append(flatten(target, state))

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import gammaln
 
-MIN_SHARE = 0.025
+MIN_SHARE = 0.015
+MIN_SHARE_WITH_DISCREPANCY = 0.05
 # Above this inflation, genes' errors are too correlated for a linear mixture to be the whole truth.
 MUCH_DISCREPANCY = 5
 # An axis at half the least share costs about 100 nats, more than any fit of a simplex gains.
@@ -61,10 +62,10 @@ def axis_evidence(
 
 
 def default_min_share(eigenvalues: np.ndarray, n_genes: int, n_samples: int, n_axes: int) -> float:
-    """2.5%, doubled if what the larger axes leave is correlated: a sign of discrepancy."""
+    """More is asked of an axis if what the larger ones leave is correlated between genes."""
     large = max(1, int((shares(eigenvalues, n_axes) > MIN_SHARE).sum()))
     inflation = noise_inflation(eigenvalues, n_genes, n_samples, large)
-    return 2 * MIN_SHARE if inflation > MUCH_DISCREPANCY else MIN_SHARE
+    return MIN_SHARE_WITH_DISCREPANCY if inflation > MUCH_DISCREPANCY else MIN_SHARE
 
 
 def noise_inflation(eigenvalues: np.ndarray, n_genes: int, n_samples: int, n_axes: int) -> float:
@@ -73,5 +74,4 @@ def noise_inflation(eigenvalues: np.ndarray, n_genes: int, n_samples: int, n_axe
     For d residual eigenvalues from n independent genes, Σλ² / (Σλ)² is about 1/d + 1/n.
     """
     residual = eigenvalues[n_axes:] / eigenvalues[n_axes:].sum()
-    correlation = max(1.0, n_genes * (residual @ residual - 1 / (n_samples - 1 - n_axes)))
-    return correlation * n_samples / (n_samples - 1 - n_axes)
+    return max(1.0, n_genes * (residual @ residual - 1 / (n_samples - 1 - n_axes)))

@@ -37,7 +37,7 @@ def project(
         factors: fixes the number of factors.
         max_factors: by default 10, or what the samples allow.
         min_share: under the robust model, the least share of the variation between samples that
-            counts as a factor. By default 0.025, or 0.05 if the genes' errors are correlated.
+            counts as a factor. By default 0.015, or 0.05 if the genes' errors are correlated.
     """
     if model not in MODELS:
         raise InputError(f"The model is {model!r}: it must be one of {', '.join(MODELS)}.")
@@ -59,25 +59,28 @@ def project(
 
     min_share = _min_share(axes, min_share)
     evidence = _evidence(axes, min_share)
+    likely = _likely_axes(axes, counts, min_share)
+    spread = np.sqrt(eigenvalues[:n_axes] / n_samples)
+    coordinates = axes.whitened * spread
+    # The mean and the axes were fitted to these samples, and took up part of each one's noise.
+    # It is given back, or the noise would come out too low.
+    leverage = (1 + (axes.whitened[:, :likely] ** 2).sum(axis=1)) / n_samples
+    returned = leverage * eigenvalues[likely:].sum() / (n_samples - 1 - likely)
+    squares = np.append(eigenvalues, returned.sum())
+
     table = np.zeros(counts[-1] + 1)
     for count in counts:
-        table[count] = evidence[count - 2] - occam.best_fit(
-            eigenvalues, n_genes, n_samples, count - 1
-        )
+        table[count] = evidence[count - 2] - occam.best_fit(squares, n_genes, n_samples, count - 1)
     table[counts] -= table[counts[0]]
+    hopeless = evidence < evidence[counts[0] - 2 :].max() - 200
     if robust:
         voters = voting_genes(axes.mean * gene_scale)
-        candidates = {}
-        for count in counts:
-            inflation = occam.noise_inflation(eigenvalues, n_genes, n_samples, count - 1)
-            hopeless = evidence[count - 2] < evidence[counts[0] - 2 :].max() - 200
-            candidates[count] = robust_candidate(
-                axes, voters, count, inflation, 1 if hopeless else 30
-            )
+        candidates = {n: robust_candidate(axes, voters, n, hopeless[n - 2]) for n in counts}
     else:
-        candidates = {count: paper_candidate(axes, count) for count in counts}
+        candidates = {n: paper_candidate(axes, n, hopeless[n - 2]) for n in counts}
 
-    notes = [f"Read {len(varies):,} genes in {n_samples:,} samples.", *expression.notes]
+    notes = [f"Read {len(varies):,} genes in {n_samples:,} samples from {expression.source}."]
+    notes += expression.notes
     if not varies.all():
         notes.append(f"Genes that never vary ({(~varies).sum():,}) were left out of the fit.")
     if factors is None and _evidence(axes, 0).argmax() > evidence.argmax():
@@ -89,22 +92,14 @@ def project(
     n_rows = max(n_genes, n_samples - 1)
     if occam.minka_evidence(eigenvalues, n_rows, 1) < occam.minka_evidence(eigenvalues, n_rows, 0):
         warnings.append("The samples differ by no more than noise, so the factors mean nothing.")
-    spread = np.sqrt(eigenvalues[:n_axes] / n_samples)
     return Subspace(
-        observed=np.column_stack([axes.whitened * spread, axes.outside]),
+        observed=np.column_stack([coordinates, axes.outside + returned]),
         spread=spread,
         n_genes=n_genes,
         candidates=candidates,
         occam=table,
         samples=expression.samples,
-        gene_map=_gene_map(
-            expression,
-            varies,
-            axes,
-            gene_scale,
-            sample_scale,
-            _likely_axes(axes, counts, min_share),
-        ),
+        gene_map=_gene_map(expression, varies, axes, gene_scale, sample_scale, likely),
         notes=tuple(notes),
         warnings=tuple(warnings),
     )

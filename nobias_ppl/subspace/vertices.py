@@ -8,40 +8,24 @@ from scipy.stats import chi
 from nobias_ppl.kernels.unmixing_vertices import (
     VertexPrior,
     gene_vote,
-    is_positive,
     unevenness_knots,
 )
 from nobias_ppl.subspace.axes import Axes
+from nobias_ppl.subspace.occam import MUCH_DISCREPANCY, noise_inflation
 from nobias_ppl.subspace.record import Candidate, normal_prior
+from nobias_ppl.subspace.simplex import (
+    barycentric,
+    log_volume,
+    score_errors,
+    tightest_simplex,
+    vertex_components,
+)
 
 VOTING_GENES = 256
 GENE_WEIGHT = 40.0
 
 
-def vertex_components(points: np.ndarray) -> np.ndarray:
-    """Indices of K + 1 extreme `points` (samples, K), by VCA (Nascimento and Bioucas-Dias 2005).
-
-    VCA draws random directions. The largest simplex of 20 fixed runs is kept.
-    """
-    lifted = np.column_stack([np.ones(len(points)), points])
-    runs = []
-    for directions in np.random.default_rng(0).normal(size=(20, *2 * lifted.shape[1:])):
-        rest, chosen = lifted, []
-        for direction in directions:
-            chosen.append(int(np.abs(rest @ direction).argmax()))
-            found = rest[chosen[-1]]
-            rest = rest - np.outer(rest @ found, found / (found @ found))
-        runs.append(sorted(chosen))
-    return np.array(max(runs, key=lambda run: round(np.linalg.slogdet(lifted[run])[1], 6)))
-
-
-def barycentric(points: np.ndarray, vertices: np.ndarray) -> np.ndarray:
-    """Scores (samples, R) that sum to one but may be negative."""
-    first = np.linalg.solve((vertices[:-1] - vertices[-1]).T, (points - vertices[-1]).T).T
-    return np.column_stack([first, 1 - first.sum(axis=1)])
-
-
-def paper_candidate(axes: Axes, n_factors: int) -> Candidate:
+def paper_candidate(axes: Axes, n_factors: int, hopeless: bool) -> Candidate:
     """Normal about the VCA vertices, and cut to signatures that are positive within their error."""
     n_axes = n_factors - 1
     points = axes.whitened[:, :n_axes]
@@ -58,9 +42,11 @@ def paper_candidate(axes: Axes, n_factors: int) -> Candidate:
     order = np.argsort(-norms)
     prior = prior._replace(limits=np.ascontiguousarray(limits[order]), limit_norms=norms[order])
     start = prior.mean.copy()
+    if not hopeless:
+        # With sparse signatures, little room is left between the samples and the limits.
+        start = tightest_simplex(points, start, _coordinate_noise(axes, n_axes), prior.limits)[0]
     for vertex in start:
-        while not is_positive(vertex, prior):
-            vertex *= 0.95
+        vertex /= max(1, 1.000001 * (-prior.limits @ vertex).max())
     prior = prior._replace(log_constant=log_prior_mass(prior))
     return Candidate(prior, start, np.zeros(n_samples, bool))
 
@@ -117,19 +103,18 @@ def voting_genes(levels: np.ndarray) -> np.ndarray:
     return order[np.searchsorted(weights.cumsum(), places)]
 
 
-def robust_candidate(
-    axes: Axes, voters: np.ndarray, n_factors: int, inflation: float, iterations: int
-) -> Candidate:
-    """Vertices placed by pure samples if there seem to be any, and by the genes otherwise.
+def robust_candidate(axes: Axes, voters: np.ndarray, n_factors: int, hopeless: bool) -> Candidate:
+    """Vertices placed by the genes and the samples, or by the samples alone if they are enough.
 
-    `iterations` bounds the search for the peak of the genes' vote.
+    Little effort goes into a `hopeless` number of factors.
     """
     n_axes = n_factors - 1
     points = axes.whitened[:, :n_axes]
     n_samples = len(points)
     extremes = points[vertex_components(points)]
+    plain, impure = normal_prior(extremes), np.zeros(n_samples, bool)
     errors = axes.gene_errors(n_axes)[voters] / axes.mean[voters] / np.sqrt(n_samples)
-    prior = normal_prior(extremes)._replace(
+    prior = plain._replace(
         slopes=np.ascontiguousarray(axes.loadings[voters, :n_axes].T / axes.mean[voters]),
         # The bend only has to keep logs finite. At a whole error it would pull vertices inward.
         slope_errors=np.hypot(0.3 * errors, 0.003),
@@ -142,28 +127,60 @@ def robust_candidate(
         outside = np.minimum(barycentric(points, vertices), 0)
         return 100 * (outside**2).sum() / n_samples - gene_vote(vertices, prior) / GENE_WEIGHT
 
-    found = minimize(
-        cost, 1.1 * extremes.ravel(), method="L-BFGS-B", options={"maxiter": iterations}
-    )
-    voted = found.x.reshape(extremes.shape)
+    effort = {"maxiter": 1 if hopeless else 30}
+    voted = minimize(cost, 1.1 * extremes.ravel(), method="L-BFGS-B", options=effort).x
+    voted = voted.reshape(extremes.shape)
 
-    noise = inflation * axes.eigenvalues[n_axes:].sum() / len(axes.mean) / axes.eigenvalues[:n_axes]
-    corners, members = _corners(points, extremes, np.sqrt(noise))
+    inflation = noise_inflation(axes.eigenvalues, len(axes.mean), n_samples, n_axes)
+    noise_sd = np.sqrt(inflation) * _coordinate_noise(axes, n_axes)
+    corners, members = _corners(points, extremes, noise_sd)
     objection = (gene_vote(voted, prior) - gene_vote(corners, prior)) / GENE_WEIGHT / n_axes
-    if members.any() and _seem_pure(members, objection, _contamination(axes, corners)):
-        return Candidate(normal_prior(extremes), corners, members.any(axis=1), inflation)
+    clean = inflation < MUCH_DISCREPANCY
+    if members.any() and _seem_pure(members, objection, _contamination(axes, corners), clean):
+        return Candidate(plain, corners, members.any(axis=1), inflation)
+    if clean and not hopeless:
+        tight, fit = tightest_simplex(points, extremes, noise_sd, plain.limits)
+        if _fill_a_smaller_simplex(n_samples, tight, fit, voted):
+            return Candidate(plain, tight, impure, inflation)
     # The vote's height is not comparable between numbers of axes, so its peak is put at zero.
-    prior = prior._replace(log_constant=gene_vote(voted, prior))
-    return Candidate(prior, voted, np.zeros(n_samples, bool), inflation)
+    return Candidate(prior._replace(log_constant=gene_vote(voted, prior)), voted, impure, inflation)
 
 
-def _seem_pure(members: np.ndarray, objection: float, contamination: float) -> bool:
+def _coordinate_noise(axes: Axes, n_axes: int) -> np.ndarray:
+    """The standard deviation (K,) of each whitened coordinate, were the genes independent."""
+    n_samples = len(axes.whitened)
+    variance = axes.eigenvalues[n_axes:].sum() / len(axes.mean) / (n_samples - 1 - n_axes)
+    return np.sqrt(variance * n_samples / axes.eigenvalues[:n_axes])
+
+
+def _fill_a_smaller_simplex(
+    n_samples: int, tight: np.ndarray, fit: float, voted: np.ndarray
+) -> bool:
+    """Whether the samples fill a simplex with sharp faces, well inside the one voted for.
+
+    That is what factors without exclusive markers look like, and the vote would overshoot them.
+    """
+    n_factors, n_axes = tight.shape
+    normal_fit = -n_samples * n_axes * np.log(2 * np.pi * np.e) / 2
+    # A face fitted to its outermost samples gains up to about two nats a parameter by chance.
+    overfit = 2 * n_factors * n_axes
+    sharp = fit + n_samples * gammaln(n_factors) - overfit > normal_fit + 3
+    # The tightest simplex falls short of the true one by about R / N along each axis.
+    growth = (log_volume(voted) - log_volume(tight)) / n_axes - n_factors / n_samples
+    return sharp and growth > 0.1
+
+
+def _seem_pure(members: np.ndarray, objection: float, contamination: float, clean: bool) -> bool:
     """Whether to take the corners for pure.
 
     `objection` is what the vote loses there, in nats a gene and axis. A larger one is overruled by
     markers that show the corners to be clean, and more readily if every corner has replicates.
     """
-    if members.sum(axis=0).min() > 1:
+    replicated = members.sum(axis=0).min() > 1
+    if clean and members.shape[1] == 2:
+        # Any two ends hold the samples between them, and without discrepancy the genes do better.
+        return replicated and contamination < 0.15
+    if replicated:
         return objection < (0.25 if contamination < 0.25 else 0.04)
     return objection < (0.08 if contamination < 0.15 else 0.02)
 
@@ -175,8 +192,7 @@ def _corners(
 
     Nobody is, unless that simplex holds every sample to within its noise.
     """
-    steps = barycentric(np.diag(noise_sd), extremes) - barycentric(0 * points[:1], extremes)
-    score_sd = np.linalg.norm(steps, axis=0)
+    score_sd = score_errors(extremes, noise_sd)
     members = barycentric(points, extremes) > 1 - np.clip(4 * score_sd, 1e-6, 0.1)
     corners = members.T @ points / members.sum(axis=0)[:, None]
     return corners, members & (barycentric(points, corners) > -3 * score_sd - 1e-6).all()

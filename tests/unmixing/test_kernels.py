@@ -12,7 +12,8 @@ from nobias_ppl.posterior.alignment import aligned_factors
 from nobias_ppl.posterior.psrf import psrf
 from nobias_ppl.subspace.occam import minka_evidence
 from nobias_ppl.subspace.record import normal_prior
-from nobias_ppl.subspace.vertices import log_prior_mass, share_laws, vertex_components
+from nobias_ppl.subspace.simplex import vertex_components
+from nobias_ppl.subspace.vertices import log_prior_mass, share_laws
 
 
 @pytest.mark.parametrize("limits", [(-3, 4), (-0.5, 1), (2, 2.2), (1, 9), (-60, -45), (35, 35.01)])

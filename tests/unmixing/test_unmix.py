@@ -52,7 +52,7 @@ def test_the_supplements_scenario(scenario, fits, model):
         signatures
     )
     assert float(idata.posterior["noise_sd"].mean()) ** 2 == pytest.approx(
-        truth.noise_variance, 0.06
+        truth.noise_variance, 0.02
     )
 
     last = idata["factors"].isel(chain=0, draw=-1)
@@ -99,6 +99,22 @@ def test_counts_with_pure_samples_and_a_small_batch_effect():
     assert summary["n_factors"] == 3 and match(idata, truth.scores)[1] < 0.03
     assert set(summary["pure_samples"]) >= set(frame.columns[:6])
     assert any("not counted as factors" in note for note in summary["notes"])
+
+
+def test_factors_without_exclusive_markers_are_placed_by_the_samples():
+    rng = np.random.default_rng(0)
+    signatures = 100 + 400 * (rng.integers(12, size=(1000, 1)) == np.arange(4))
+    scores = rng.dirichlet(np.ones(4), 100)
+    matrix = rng.normal(signatures @ scores.T, 15)
+    assert match(nb.unmix(matrix, factors=4, draws=30, random_seed=0, **QUICK), scores)[1] < 0.04
+
+
+@pytest.mark.parametrize("model", ["paper", "robust"])
+def test_nearly_noiseless_sparse_mixtures(model):
+    frame, truth = nb.simulate_mixtures(500, 30, 4, signatures="sparse", snr_db=70, random_seed=0)
+    idata = nb.unmix(frame, model=model, max_factors=5, draws=20, random_seed=0, **QUICK)
+    assert nb.unmixing_summary(idata)["n_factors_posterior"] == {"4": 1.0}
+    assert match(idata, truth.scores)[1] < 0.04
 
 
 def test_warnings_for_the_cap_and_for_unplaced_vertices():
