@@ -2,7 +2,10 @@
 
 import argparse
 import multiprocessing
+import os
 import secrets
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -19,7 +22,7 @@ from nobias_ppl.cli.terminal import say
 from nobias_ppl.cli.track_options import track_keywords
 from nobias_ppl.errors import InputError
 from nobias_ppl.io.read_tracks import read_tracks
-from nobias_ppl.io.results import ResultFolder, load_summary
+from nobias_ppl.io.results import SUMMARY, ResultFolder, load_summary
 from nobias_ppl.io.sample_sheet import SheetRow, read_sample_sheet
 from nobias_ppl.report.build import write_report
 from nobias_ppl.tracks import Tracks
@@ -40,9 +43,7 @@ def run_batch(args: argparse.Namespace) -> dict[str, Any]:
         args.out, request, tables=TABLES, overwrite=args.overwrite, resume=args.resume
     )
     earlier = load_summary(args.out) if folder.finished else None
-    if earlier and not args.overwrite:
-        _refuse_other_cells(earlier, rows, args)
-    seed = _seed(folder, earlier, args.seed)
+    seed = _seed(folder, args)
 
     jobs, failed = [], {}
     for row in rows:
@@ -59,9 +60,12 @@ def run_batch(args: argparse.Namespace) -> dict[str, Any]:
             resume=args.resume,
         )
         jobs.append(_Job(row, tracks, cell))
+    if earlier and not args.overwrite:
+        _refuse_other_cells(earlier, [job.row for job in jobs], args)
     pending = [job for job in jobs if not job.folder.finished]
     say(f"{len(pending)} cells to fit, {len(jobs) - len(pending)} finished, {len(failed)} unread.")
-    if earlier and not pending and _listed(earlier) == {_key(row) for row in rows}:
+    unchanged = earlier and _listed(earlier) == {_key(row) for row in rows}
+    if earlier and unchanged and not (pending or failed or earlier["failed"]):
         return earlier
     if pending:
         if not earlier:
@@ -91,22 +95,35 @@ def _refuse_other_cells(
     earlier: dict[str, Any], rows: list[SheetRow], args: argparse.Namespace
 ) -> None:
     """Resuming may add cells to a finished comparison, but never drop or relabel one."""
-    if lost := _listed(earlier) - {_key(row) for row in rows if row.path.exists()}:
+    if lost := _listed(earlier) - {_key(row) for row in rows}:
         raise InputError(
             f"{args.out} holds a comparison from other input: {min(key[0] for key in lost)} is "
-            f"gone, or no longer listed alike in {args.sheet}. Add --overwrite as well to "
+            f"unreadable, or no longer listed alike in {args.sheet}. Add --overwrite as well to "
             "compare anew; finished cells are kept."
         )
 
 
-def _seed(folder: ResultFolder, earlier: dict[str, Any] | None, given: int | None) -> int:
+def _seed(folder: ResultFolder, args: argparse.Namespace) -> int:
     """Every cell gets the same seed. An unfinished batch keeps it in its checkpoint."""
-    if given is not None:
-        return given
-    if earlier:
-        return earlier["seed"]
-    stored = folder.checkpoint.read_bytes() if folder.checkpoint.exists() else b""
-    return int(stored) if stored.isdigit() else secrets.randbits(31)
+    if args.seed is not None:
+        return args.seed
+    if folder.checkpoint.exists() and (stored := folder.checkpoint.read_bytes()).isdigit():
+        return int(stored)
+    if args.resume and (folder.path / SUMMARY).exists():
+        return load_summary(folder.path)["seed"] or 0
+    return secrets.randbits(31)
+
+
+def _end_with_parent() -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def _fit_cells(jobs: list[_Job], seed: int, args: argparse.Namespace) -> dict[SheetRow, str]:
@@ -116,7 +133,9 @@ def _fit_cells(jobs: list[_Job], seed: int, args: argparse.Namespace) -> dict[Sh
     outcomes = _here(jobs, keywords) if client is None else _on_cluster(client, jobs, keywords)
     failed = {}
     # TensorFlow does not survive the fork of the next cell's chains, so it gets its own process.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as classifier:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), _end_with_parent
+    ) as classifier:
         for number, (job, outcome) in enumerate(outcomes, start=1):
             say(f"Cell {number} of {len(jobs)}, {job.row.condition}:", *job.tracks.notes)
             try:

@@ -1,6 +1,7 @@
 """The ``nobias`` command: choose a subcommand, run it, and turn failures into plain messages."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"nobias {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, job in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=job, description=f"{job.capitalize()}.")
+        subparser = subparsers.add_parser(name, help=job, description=job)
         if name == command:
             module = import_module(f"nobias_ppl.cli.{name}")
             module.add_arguments(subparser)
@@ -53,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Chains are the parallel unit. BLAS threads under them only compete for the same cores.
     for variable in _THREAD_LIMITS:
         os.environ.setdefault(variable, "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a log's encoding may lack µ or α
     args = build_parser(words[0] if words else None).parse_args(words or ["--help"])
     try:
         return args.run(args)
