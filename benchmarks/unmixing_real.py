@@ -18,7 +18,7 @@ CASES = [
     ("rat_liver_brain", "rat_liver_brain", "linear", False),
     ("multi_tissue", "multi_tissue_rpkm", "linear", False),
 ]
-SAMPLING = {"random_seed": 1, "progressbar": False}
+SAMPLING = {"random_seed": 1, "cores": 1, "progressbar": False}
 
 
 def mixture_row(folder, name, matrix, scale, mixtures_only):

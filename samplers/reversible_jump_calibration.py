@@ -133,8 +133,8 @@ def plot(found, path):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--replicates", type=int, default=300)
-    parser.add_argument("--thin", type=int, default=10)
+    parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("--thin", type=int, default=6)
     parser.add_argument("--bug", choices=("labellings", "jacobian"))
     args = parser.parse_args()
     found = ranks(args.replicates, args.thin, args.bug)

@@ -55,18 +55,20 @@ def read_table(source: Source) -> tuple[pd.DataFrame, tuple[str, ...]]:
     names = _name_column(layout, at, header, cells)
     others = [
         j
-        for j in range(names + 1, len(header))
-        if j <= described
+        for j in range(len(header))
+        if j == names
+        or 0 < j <= described
+        or (j < names and not header[j])
         or _is_annotation(header[j])
         or (cells[j] and not any(map(is_number, cells[j])))
         or not (header[j] or cells[j])
     ]
-    columns = sorted(set(range(names + 1, len(header))) - set(others))
+    columns = sorted(set(range(len(header))) - set(others))
     if not columns:
         raise InputError(f"{path}: has no column of numbers. Give a table of genes × samples.")
     check_shape(str(path), source.lines - first, len(columns))
 
-    rows = read_rows(layout, first, text=[*range(names + 1), *others])
+    rows = read_rows(layout, first, text=others)
     table = rows.cells
     genes = table[names].fillna("").str.strip()
     tally = genes.str.fullmatch(_TALLY)
@@ -81,7 +83,7 @@ def read_table(source: Source) -> tuple[pd.DataFrame, tuple[str, ...]]:
     for place, j in enumerate(columns):
         values[:, place] = to_numbers(table[j][kept], rows.decimal, f"{path}: column {header[j]!r}")
     notes = []
-    if left_out := [header[j] for j in others if header[j]]:
+    if left_out := [header[j] for j in others if header[j] and j != names]:
         notes.append(f"These columns were not taken for samples: {', '.join(left_out)}.")
     if tally.any():
         notes.append(f"These rows were not taken for genes: {', '.join(genes[tally][:10])}.")
@@ -115,6 +117,9 @@ def _name_column(layout: Layout, at: int, header: list[str], cells: list[list[st
     whole = all(cell.isdecimal() for cell in cells[first])
     if labelled or (whole and re.search("id|gene|probe", header[first], re.IGNORECASE)):
         return first
+    for j in range(first + 1, len(header)):
+        if cells[j] and not any(map(is_number, cells[j])):
+            return j
     raise InputError(
         f"{path}: the first column, {header[first]!r}, holds numbers, so it could be a sample or "
         "the genes' names. Put the names first, under the heading 'gene'."

@@ -38,6 +38,7 @@ FORMS = {
     "title, BOM and CRLF": "\ufeffMy mixtures,,,\r\n\r\n" + PLAIN.replace("\n", "\r\n") + ",,,\r\n",
     "trailing separator": PLAIN.replace("\n", ",\n"),
     "row numbers": "".join(f"{i or ''}\t{row}\n" for i, row in enumerate(ROWS)),
+    "names last": "".join("{2}\t{0}\n".format(*row.partition("\t")) for row in ROWS),
     "symbols": with_column("HGNC", ["x", "", "z"]),
     "Entrez numbers": with_column("Entrez ID", [7157, 1, 4609]),
     "featureCounts": "# Program:featureCounts\n" + with_column("Chr\tLength", ["1;1\t90"] * 3),
