@@ -6,7 +6,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.multivariate import multigammaln
 from scipy.stats import invwishart
 
 from nobias_ppl.distributions.kernel_op import NumpyRV, as_float
@@ -50,7 +49,9 @@ class InverseWishart(pm.Continuous):
         density = df * (log_determinant(scale) - dims * np.log(2)) / 2
         density -= (df + dims + 1) * log_determinant(value) / 2
         density -= (scale * pt.linalg.inv(value)).sum(axis=(1, 2)) / 2
-        return check_parameters(density.sum() - multigammaln(df / 2, dims).sum(), df > dims - 1)
+        axis = pt.arange(dims)
+        density -= (pt.gammaln((df[:, None] - axis) / 2) + axis * np.log(np.pi) / 2).sum(axis=1)
+        return check_parameters(density.sum(), df > dims - 1)
 
 
 class StepMeansRV(NumpyRV):

@@ -109,7 +109,7 @@ class InitialStates(pm.Continuous):
         return super().dist([weights, states_of(weights), as_float(concentration)], **kwargs)
 
     def support_point(rv: Any, *parameters: Any) -> Any:
-        return parameters[-3]
+        return _uniform(*parameters[-3:-1])
 
     def logp(value: Any, weights: Any, n_states: Any, concentration: Any) -> Any:
         density = _log_dirichlet(value, concentration * weights, n_states)

@@ -190,7 +190,8 @@ class CustomSteps(TrackLikelihood):
         **kwargs: Any,
     ) -> Any:
         links, D = cls.links_of(tracks), as_float(D)
-        table = as_float(log_emission(pytensor.shared(links.displacement)))
+        steps = pytensor.shared(links.displacement, shape=(None, links.tracks.dims))
+        table = as_float(log_emission(steps))
         if table.ndim != 2:
             raise UnsupportedModelError(
                 "log_emission must return (steps, components) log densities."

@@ -35,14 +35,14 @@ def camera_model(tracks: Tracks, *, anisotropic: bool = False, max_states: int =
             error = pm.HalfNormal("localization_error", pm.Data("median_step", median))
         else:
             error = pm.Data("localization_error", float(tracks.localization_error))
-        if tracks.exposure is None:
-            exposure = pm.Data("frame_interval", tracks.frame_interval) * pm.Uniform(
-                "exposure_share"
-            )
-        else:
-            exposure = pm.Data("exposure", float(tracks.exposure))
 
         correlated = pm.Bernoulli("correlated", 1e-3)
+        if tracks.exposure is None:
+            # The states' own correlations would hide the exposure, so they take its place.
+            interval = pm.Data("frame_interval", tracks.frame_interval)
+            exposure = (1 - correlated) * interval * pm.Uniform("exposure_share")
+        else:
+            exposure = pm.Data("exposure", float(tracks.exposure))
         correlation = pm.Normal("correlation", -1, 2.5, dims="component")
         if tracks.localization_error != 0:
             # A negative correlation is just what noise gives, so it is left to the noise.
@@ -60,7 +60,7 @@ def camera_model(tracks: Tracks, *, anisotropic: bool = False, max_states: int =
             transition=transition,
             D=D,
             localization_error=error,
-            exposure=(1 - correlated) * exposure,
+            exposure=exposure,
             switch_time=switch_time,
             correlation=correlated * correlation,
             outlier_share=pm.Beta("outlier_share", 1, 50),

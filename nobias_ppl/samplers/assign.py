@@ -4,11 +4,14 @@ from importlib import import_module
 from typing import Any
 
 import pymc as pm
+from pymc.model.core import ValueGradFunction
 from pymc.sampling.mcmc import assign_step_methods
 from pymc.step_methods.compound import CompoundStep, flatten_steps
+from pytensor.graph.traversal import ancestors
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.samplers.base import BlockStep
+from nobias_ppl.samplers.factors import dependants
 
 _STEPS = {
     "camera.step": "CameraStep",
@@ -24,8 +27,22 @@ def assign_steps(model: pm.Model, given: Any = None) -> list[Any]:
     if not any(isinstance(step, BlockStep) for step in steps):
         steps.append(_our_step(model))
     for method, variables in assign_step_methods(model, steps)[1].items():
-        steps += flatten_steps(method(vars=variables, model=model))
+        options = {"logp_dlogp_func": _own_factors(model, variables)} if method is pm.NUTS else {}
+        steps += flatten_steps(method(vars=variables, model=model, **options))
     return sorted(steps, key=lambda step: isinstance(step, BlockStep))
+
+
+def _own_factors(model: pm.Model, values: list[Any]) -> ValueGradFunction:
+    """Only the factors that involve ``values``. A hyperprior then costs no pass over the data."""
+    variables = [model.values_to_rvs[value] for value in values]
+    density = model.logp(list(dict.fromkeys([*variables, *dependants(model, variables)])))
+    start, read = model.initial_point(random_seed=0), set(ancestors([density]))
+    fixed = {v: start[v.name] for v in model.value_vars if v in read and v not in values}
+    function = ValueGradFunction(
+        [density], values, fixed, model=model, initial_point=start, ravel_inputs=True
+    )
+    function.set_extra_values(start)
+    return function
 
 
 def _our_step(model: pm.Model) -> BlockStep:

@@ -11,7 +11,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from arviz_base import dict_to_dataset
-from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_observations
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 from pymc.sampling.mcmc import get_default_tune_steps
 from pymc.step_methods.compound import CompoundStep
 from rich.console import Console
@@ -156,6 +156,8 @@ def _inference_data(model: pm.Model, draws: Draws) -> xr.DataTree:
     labels = {"coords": coords, "dims": dims, "inference_library": pm}
     groups = {group: dict_to_dataset(arrays, **labels) for group, arrays in draws.items()}
     groups["observed_data"] = dict_to_dataset(find_observations(model), sample_dims=[], **labels)
+    if constants := find_constants(model):
+        groups["constant_data"] = dict_to_dataset(constants, sample_dims=[], **labels)
     return xr.DataTree.from_dict(groups)
 
 

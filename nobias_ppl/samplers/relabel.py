@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from nobias_ppl.posterior.counting import MIN_SHARE
 from nobias_ppl.samplers.hdp_block import HDPBlock
 
 
@@ -25,7 +26,8 @@ def relabel(model: pm.Model, hdp: HDPBlock, aligned: xr.DataTree) -> xr.Dataset:
     if not _is_exchangeable(model, hdp, axes):
         return posterior
     variance = records["variance"].mean("axis").to_numpy()
-    empty = (records["frames"].sum("likelihood") == 0).to_numpy()
+    frames = records["frames"].sum("likelihood")
+    empty = (frames < MIN_SHARE * frames.sum("component")).to_numpy()
     in_use = records["n_components"].to_numpy()[..., None] if "n_components" in records else np.inf
     order = np.lexsort(
         (variance, empty, np.broadcast_to(np.arange(hdp.max_states) >= in_use, empty.shape))
