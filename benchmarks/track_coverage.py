@@ -56,6 +56,7 @@ def run(index):
     }
     if len(table) == len(truth.D):
         row["covered"] = ((table["D_lower"] <= truth.D) & (table["D_upper"] >= truth.D)).tolist()
+    print(index, row, flush=True)
     return row
 
 

@@ -22,6 +22,8 @@ simulated = [
     for cell, (binding, error) in enumerate([(0.8, 0.018), (1.5, 0.020), (3.0, 0.024)])
 ]
 
+truth = simulated[0][1]
+
 with pm.Model(coords={"component": range(L), "cell": range(len(simulated))}) as model:
     n_states = nb.StateCount("n_components", cost=7, max_states=L)
     weights = nb.StateWeights("weights", 10 * n_states, L, n_states, dims="component")
@@ -45,5 +47,5 @@ with pm.Model(coords={"component": range(L), "cell": range(len(simulated))}) as 
 
 print(nb.summarize(idata)[["D", "D_lower", "D_upper"]])
 print(idata["states"]["occupancy_by_likelihood"].mean(("chain", "draw")).to_pandas())
-print("True occupancy:", [truth.occupancy.round(2) for _, truth in simulated])
-print(idata.attrs["updates"])
+print("True occupancy:", [cell.occupancy.round(2) for _, cell in simulated])
+print("True D:", truth.D)

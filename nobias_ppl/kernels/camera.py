@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from nobias_ppl.kernels import camera_filter
 from nobias_ppl.kernels.camera_moments import Camera
@@ -92,13 +93,12 @@ class PackedCamera:
     ) -> np.ndarray:
         """(links, n_states + 1) mean state probabilities, and last that of a wrong link.
 
-        Each draw comes with the reported state of each of its components.
+        Each draw comes with each reported state's share of each of its components.
         """
         sums, count = np.zeros((self.packing.blocks[-1], n_states + 1, WIDTH), np.float32), 0
         for camera, states in draws:
-            one = np.zeros((len(sums), len(states) + 1, WIDTH), np.float32)
+            one = np.zeros((len(sums), states.shape[1] + 1, WIDTH), np.float32)
             camera_filter.labels(*self._data, self._rescaled(camera), self._floor, _NOTHING, one)
-            for component, state in enumerate([*states, n_states]):
-                sums[:, state] += one[:, component]
+            sums += block_diag(states, 1).astype(np.float32) @ one
             count += 1
         return self.packing.unpack(sums / count, np.empty((self.n_links, n_states + 1), np.float32))

@@ -11,7 +11,8 @@ from nobias_ppl.posterior.diagnostics import MAX_RHAT, MIN_ESS
 COUNTING_RULE = (
     "Components are one state if their step variances differ by less than a factor of "
     f"{DISTINCT_RATIO}, and by less than its square along each axis. A state counts if it holds "
-    f"{MIN_SHARE:.0%} of the observed time, or {MIN_FRAMES} frames."
+    f"{MIN_SHARE:.0%} of the observed time, or {MIN_FRAMES} frames. One that is left on most "
+    "frames, and lies between a slower and a faster state, is a switch in progress and no state."
 )
 _FEW_STEPS = 200
 

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from nobias_ppl.posterior.counting import group_components, match_states
+from nobias_ppl.posterior.counting import Grouping, group_components, match_states, membership
 from nobias_ppl.tracks import AXES
+
+_Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
 
 class Components(NamedTuple):
@@ -32,78 +34,97 @@ class Components(NamedTuple):
 def report_states(
     components: Components, frame_interval: float, by_axis: bool
 ) -> tuple[xr.Dataset, xr.Dataset]:
-    """The states at the most probable count, and the label-free quantities of every draw.
-
-    In the first, each chain's draws at that count are repeated evenly to the chain's full length.
-    That keeps the arrays whole for ArviZ, whose ESS allows for the repeats. ``source`` is each
-    one's flat index among all draws. A chain that hardly visits that count is left out.
-    """
-    n_chains, n_draws = components.variance.shape[:2]
+    """The states at the most probable count, and the label-free quantities of every draw."""
+    shape = components.variance.shape[:2]
     variance, D, frames, transition = (x.reshape(-1, *x.shape[2:]) for x in components[:4])
-    pooled = frames.sum(axis=1)
-    grouping = group_components(variance, pooled)
-    counts = grouping.count.reshape(n_chains, n_draws)
-    count = int(np.bincount(counts.ravel()).argmax())
-    visits = [np.flatnonzero(chain == count) for chain in counts]
-    chains = [c for c in range(n_chains) if len(visits[c]) >= 0.05 * max(map(len, visits))]
-    source = np.concatenate(
-        [c * n_draws + visits[c][np.arange(n_draws) * len(visits[c]) // n_draws] for c in chains]
-    )
-
-    member = (grouping.state[source, None] == np.arange(count)[:, None]).astype(float)
-    weights = member * (pooled * grouping.shapes)[source, None]
-    weights /= weights.sum(axis=2, keepdims=True)
-    order = match_states(np.log(np.maximum(weights @ variance[source], 1e-300)))
-    mean_D = np.take_along_axis(weights @ D[source], order[..., None], 1).mean(axis=(0, 2))
-    order = order[:, np.argsort(mean_D), None]
-    member, weights = np.take_along_axis(member, order, 1), np.take_along_axis(weights, order, 1)
-
-    def array(values: np.ndarray, *dims: str) -> tuple[tuple[str, ...], np.ndarray]:
-        return ("chain", "draw", *dims), values.reshape(len(chains), n_draws, *values.shape[1:])
-
-    state_D, time = weights @ D[source], frames[source] @ member.transpose(0, 2, 1)
-    found = {"D": array(state_D.mean(axis=2), "state")}
-    if by_axis:
-        found |= {f"D_{AXES[a]}": array(state_D[..., a], "state") for a in range(D.shape[2])}
-    found["occupancy"] = array(time.sum(axis=1) / time.sum(axis=(1, 2))[:, None], "state")
-    if time.shape[1] > 1:
-        found["occupancy_by_likelihood"] = array(
-            time / time.sum(axis=2, keepdims=True), "likelihood", "state"
-        )
-    matrix = weights @ transition[source] @ member.transpose(0, 2, 1)
-    rate, dwell_time = _kinetics(matrix, frame_interval)
-    found["dwell_time"] = array(dwell_time, "state")
-    found["transition_matrix"] = array(matrix, "state", "to_state")
-    found["rate"] = array(rate, "state", "to_state")
-    for name, values in components.per_state.items():
-        found[name] = array(
-            (weights * values.reshape(len(pooled), 1, -1)[source]).sum(axis=2), "state"
-        )
-    found |= {name: array(values.ravel()[source]) for name, values in components.shared.items()}
-    found["uncounted_share"] = array(
-        ((pooled * ~grouping.shapes).sum(axis=1) / pooled.sum(axis=1))[source]
-    )
-    found["source"] = array(source)
-    found["state_of_component"] = array(member.argmax(axis=1), "component")
-    coords = {
-        "chain": chains,
-        "draw": np.arange(n_draws),
-        "state": np.arange(count),
-        "to_state": np.arange(count),
-    }
-
-    share = pooled / pooled.sum(axis=1, keepdims=True)
+    grouping = group_components(variance, frames.sum(axis=1), transition)
+    share = frames.sum(axis=1) / frames.sum(axis=(1, 2))[:, None]
     label_free = {
-        "n_states": counts,
+        "n_states": grouping.count,
         "mean_D": (share * D.mean(axis=2)).sum(axis=1),
-        "mean_log_variance": (share * np.log(np.maximum(variance.mean(axis=2), 1e-300))).sum(
-            axis=1
-        ),
+        "mean_log_variance": (share * np.log(variance.mean(axis=2) + 1e-300)).sum(axis=1),
     }
-    every = {k: (("chain", "draw"), v.reshape(n_chains, n_draws)) for k, v in label_free.items()}
-    return xr.Dataset(found, coords), xr.Dataset(
-        every, {"chain": np.arange(n_chains), "draw": coords["draw"]}
+    chains, source = _at_modal_count(grouping.count.reshape(shape))
+
+    def chosen(values: np.ndarray) -> np.ndarray:
+        return values.reshape(-1, *values.shape[2:])[source]
+
+    arrays = (chosen(x) for x in components[:4])
+    named = (
+        {k: chosen(v) for k, v in x.items()} for x in (components.per_state, components.shared)
     )
+    found = _states(
+        Components(*arrays, *named),
+        Grouping(*(x[source] for x in grouping)),
+        frame_interval,
+        by_axis,
+    )  # type: ignore[arg-type]
+    states = _dataset(found | {"source": ((), source)}, chains, shape[1])
+    count = np.arange(states.sizes["state"])
+    every = _dataset({k: ((), v) for k, v in label_free.items()}, list(range(shape[0])), shape[1])
+    return states.assign_coords(state=count, to_state=count), every
+
+
+def _at_modal_count(counts: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """The chains that visit the most probable count, and the flat indices of their draws there.
+
+    Each chain's draws are repeated evenly to its full length. That keeps the arrays whole for
+    ArviZ, whose ESS allows for the repeats. A chain that hardly visits the count is left out.
+    """
+    length = counts.shape[1]
+    visits = [np.flatnonzero(chain == np.bincount(counts.ravel()).argmax()) for chain in counts]
+    chains = [c for c, found in enumerate(visits) if len(found) >= 0.05 * max(map(len, visits))]
+    picks = [c * length + visits[c][np.arange(length) * len(visits[c]) // length] for c in chains]
+    return chains, np.concatenate(picks)
+
+
+def _dataset(variables: _Variables, chains: list[int], n_draws: int) -> xr.Dataset:
+    shaped = {
+        name: (("chain", "draw", *dims), values.reshape(len(chains), n_draws, *values.shape[1:]))
+        for name, (dims, values) in variables.items()
+    }
+    return xr.Dataset(shaped, {"chain": chains, "draw": np.arange(n_draws)})
+
+
+def _states(draws: Components, grouping: Grouping, interval: float, by_axis: bool) -> _Variables:
+    """Every reported quantity, for draws of one count that lie along a single axis."""
+    pooled, member = draws.frames.sum(axis=1), membership(grouping, draws.transition)
+    own = member * (pooled * grouping.counted)[:, None]
+    order = match_states(np.log(own @ draws.variance / own.sum(axis=2, keepdims=True) + 1e-300))
+    mean_D = np.take_along_axis((own @ draws.D).mean(axis=2) / own.sum(axis=2), order, 1).mean(
+        axis=0
+    )
+    member, own = (
+        np.take_along_axis(x, order[:, np.argsort(mean_D), None], 1) for x in (member, own)
+    )
+    weights = own / own.sum(axis=2, keepdims=True)
+
+    # All the motion in a switch is the faster state's, though only part of the time is.
+    size = draws.variance.sum(axis=2)
+    faster = member * grouping.passing[:, None] * (weights @ size[..., None] > size[:, None])
+    motion = pooled[:, None] * faster / (faster.sum(axis=1, keepdims=True) + 1e-300)
+    D = (own + motion) @ draws.D / (own + pooled[:, None] * faster).sum(axis=2, keepdims=True)
+
+    state, pair = ("state",), ("state", "to_state")
+    time, matrix = draws.frames @ member.mT, weights @ draws.transition @ member.mT
+    rate, dwell_time = _kinetics(matrix, interval)
+    found: _Variables = {"D": (state, D.mean(axis=2))}
+    if by_axis:
+        found |= {f"D_{AXES[axis]}": (state, D[..., axis]) for axis in range(D.shape[2])}
+    if time.shape[1] > 1:
+        shares = time / time.sum(axis=2, keepdims=True)
+        found["occupancy_by_likelihood"] = (("likelihood", "state"), shares)
+    uncounted = pooled * ~(grouping.counted | grouping.passing)
+    return found | {
+        "occupancy": (state, time.sum(axis=1) / time.sum(axis=(1, 2))[:, None]),
+        "dwell_time": (state, dwell_time),
+        "transition_matrix": (pair, matrix),
+        "rate": (pair, rate),
+        **{k: (state, (weights * v[:, None]).sum(axis=2)) for k, v in draws.per_state.items()},
+        **{k: ((), v) for k, v in draws.shared.items()},
+        "uncounted_share": ((), uncounted.sum(axis=1) / pooled.sum(axis=1)),
+        "membership": (("state", "component"), member),
+    }
 
 
 def _kinetics(matrix: np.ndarray, frame_interval: float) -> tuple[np.ndarray, np.ndarray]:
@@ -116,6 +137,6 @@ def _kinetics(matrix: np.ndarray, frame_interval: float) -> tuple[np.ndarray, np
 
 
 def state_draws(idata: xr.DataTree) -> xr.Dataset:
-    """Everything that is reported for each state, with the draws along one dimension, ``sample``."""
-    states = idata["states"].to_dataset().drop_vars(["source", "state_of_component"])
+    """All that is reported for each state, with the draws along one dimension, ``sample``."""
+    states = idata["states"].to_dataset().drop_vars(["source", "membership"])
     return states.stack(sample=("chain", "draw"), create_index=False).transpose("sample", ...)

@@ -58,7 +58,7 @@ class TrackStep(BlockStep):
     def probabilities(
         self, draws: Iterator[tuple[dict[str, Any], np.ndarray]], n_states: int
     ) -> np.ndarray:
-        """(links, n_states [+ 1]) mean probabilities, from records and each component's state."""
+        """(links, n_states [+ 1]) mean probabilities, from records and their ``membership``."""
         raise NotImplementedError
 
     def align(self, idata: xr.DataTree) -> xr.DataTree:
@@ -83,7 +83,7 @@ class TrackStep(BlockStep):
         return xr.DataTree.from_dict(groups)
 
     def monitored(self, aligned: xr.DataTree) -> dict[str, np.ndarray]:
-        skipped = ("source", "state_of_component", "uncounted_share", "rate")
+        skipped = ("source", "membership", "uncounted_share", "rate")
         found = {
             str(k): v.to_numpy() for k, v in aligned["states"].data_vars.items() if k not in skipped
         }
@@ -114,7 +114,7 @@ class TrackStep(BlockStep):
     def _steps(self, aligned: xr.DataTree, links: Links) -> xr.Dataset:
         states, n_states = aligned["states"], aligned["states"].sizes["state"]
         source = states["source"].to_numpy().ravel()
-        members = states["state_of_component"].to_numpy().reshape(len(source), -1)
+        members = states["membership"].to_numpy().reshape(len(source), n_states, -1)
         records = {
             f"{prefix}{name}": array.data.reshape(-1, *array.shape[2:])
             for prefix, group in (("", "components"), ("model_", "posterior"))

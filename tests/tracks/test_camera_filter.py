@@ -174,7 +174,7 @@ def test_an_outlier_of_a_thousand_deviations(wrong_share):
 def test_label_probabilities_are_calibrated_against_their_draws_and_the_prior():
     links, camera = ragged(2)
     data, rng = packed(links), np.random.default_rng(3)
-    expected = links.span @ data.probabilities([(camera, np.arange(3))], 3)[:, :3]
+    expected = links.span @ data.probabilities([(camera, np.eye(3))], 3)[:, :3]
     drawn = np.array([data.draw_frames(camera, rng) for _ in range(2000)])
     assert np.abs(stats.ttest_1samp(drawn, expected).statistic).max() < Z_LIMIT
 
@@ -183,7 +183,7 @@ def test_label_probabilities_are_calibrated_against_their_draws_and_the_prior():
     camera = camera._replace(switch_time=1.0, exposure=0.0)
     steps = run_filter(camera, 0.0, links.starts, links.span, links.noise, rng)[0]
     found = PackedCamera(steps, links.starts, links.span, links.noise, 0.0).probabilities(
-        [(camera, np.arange(3))], 3
+        [(camera, np.eye(3))], 3
     )
     second = 0.98 * camera.initial @ camera.transition + 0.02 * camera.initial
     assert np.abs(stats.ttest_1samp(found[1::3], [*second, 0.02]).statistic).max() < Z_LIMIT

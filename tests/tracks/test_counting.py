@@ -9,7 +9,9 @@ from nobias_ppl.posterior.states import Components, report_states
 
 def grouped(variances, frames):
     variance = np.array(variances, float).reshape(1, len(frames), -1)
-    return group_components(variance, np.array([frames])).state[0].tolist()
+    return (
+        group_components(variance, np.array([frames]), np.eye(len(frames))[None]).state[0].tolist()
+    )
 
 
 def test_the_rule():
@@ -64,3 +66,13 @@ def test_figures_condition_on_the_most_probable_count():
     assert (every["n_states"] == 1).sum() == 3
     assert states["D"].shape == (2, 10, 2)
     assert (states["D"][..., 1] == 10).all()
+
+
+def test_a_switch_in_progress_is_no_state():
+    variance, frames = np.array([[0.001], [0.2], [4.0]]), np.array([450, 100, 450])
+    transition = np.array([[0.9, 0.1, 0], [0.2, 0.2, 0.6], [0, 0.2, 0.8]])
+    arrays = (np.broadcast_to(x, (1, 4, *x.shape)) for x in (variance, frames, transition))
+    states = report_states(components(*arrays), 1, False)[0].isel(chain=0, draw=0)
+    np.testing.assert_allclose(states["occupancy"], [0.475, 0.525])
+    np.testing.assert_allclose(states["transition_matrix"], [[0.925, 0.075], [0.05, 0.95]])
+    np.testing.assert_allclose(states["D"], [0.001, (450 * 4 + 100 * 0.2) / 525])

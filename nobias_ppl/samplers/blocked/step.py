@@ -247,6 +247,6 @@ class HDPHMMStep(TrackStep):
             transition = record["transition"][np.ix_(used, used)]
             hmm_reference.log_likelihoods(table, starts, record["initial"][used], transition)
             hmm_reference.smooth(table, starts, transition, np.ones(len(starts) - 1))
-            sums += table @ np.eye(n_states)[states[used]]
+            sums += table @ states[:, used].T
             count += 1
         return sums / count

@@ -70,6 +70,7 @@ class CameraStep(TrackStep):
     def claims(cls, model: pm.Model) -> bool:
         return any(is_a(variable, CameraTracksRV) for variable in model.observed_RVs)
 
+    @np.errstate(over="ignore", invalid="ignore")  # A trajectory that diverges is rejected.
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         space, rng, memory = self.space, self.rng, self.memory
         before, iteration = space.evaluations, memory.get("iteration", 0)
@@ -175,7 +176,7 @@ class CameraStep(TrackStep):
         cameras = (
             (
                 in_use(record["n_components"], *(record[name] for name in Camera._fields)),
-                states[: int(record["n_components"])],
+                states[:, : int(record["n_components"])],
             )
             for record, states in draws
         )

@@ -122,7 +122,7 @@ def _laplace(space: Space, state: State) -> tuple[Chart, float]:
 
 
 def _neighbours(space: Space, state: State, rng: np.random.Generator) -> Iterator[State]:
-    """Starts for further climbs: each merge, split and flip, and other deals of the components."""
+    """Starts for further climbs: each merge, split and flip, the most promising first."""
     starts = [jumps.flipped(state, index) for index in range(len(state.flags))]
     if space.count is not None:
         starts = [jumps.merge(space, state, k, k + 1).state for k in range(state.n - 1)] + starts
@@ -136,8 +136,17 @@ def _neighbours(space: Space, state: State, rng: np.random.Generator) -> Iterato
         splits = [
             jumps.split(space, replace(state, x=x), k, draws, rng).state for k in range(state.n)
         ]
-        starts += splits
+        starts += [*splits, _with_fast_state(space, state)]
     return iter(sorted(starts, key=lambda start: -space.evaluate(start).log_density))
+
+
+def _with_fast_state(space: Space, state: State) -> State:
+    """A fresh start with a fast state added. No split finds one that passes for wrong links."""
+    values, used = space.centre.copy(), space.columns[: state.n]
+    values[used] = state.x[used]
+    values[space.columns[state.n]] += 2.5
+    slots = np.append(state.slots, state.n)
+    return space.build(slots, state.flags, values, space.even_rows(state.n + 1))
 
 
 def _best_deal(space: Space, state: State) -> State:
@@ -221,7 +230,14 @@ def survey(space: Space, start: State, rng: np.random.Generator) -> tuple[list[C
             modes.sort(key=lambda mode: -mode.log_evidence)
             best = modes[0].log_evidence
         open_modes = (mode for mode in modes if mode.log_evidence > best - _EXPLORE)
-        candidate = next((start for mode in open_modes for start in mode.neighbours), None)
+        charted = [mode.chart for mode in modes]
+        starts = (
+            start
+            for mode in open_modes
+            for start in mode.neighbours
+            if start.n != mode.state.n or not matching(charted, start)  # No flipping back.
+        )
+        candidate = next(starts, None)
     if not modes:
         return [], start
     kept = [mode for mode in modes if mode.log_evidence > best - _KEEP][:_MAX_CHARTS]
