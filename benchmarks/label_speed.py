@@ -18,7 +18,7 @@ from nobias_ppl.kernels.gaussian_hmm import draw_labels, pack_steps
 
 STATES = 10
 METHOD = (
-    "Nanoseconds of CPU time for each step, the best of 8 repeats, both on one core and in float32. "
+    "Nanoseconds of CPU time for each step, the best of 8 repeats, on one core and in float32. "
     "Ours includes the emissions, the random numbers, the labels and their sufficient statistics. "
     "dynamax is handed the emissions, and its tracks are batched by length."
 )

@@ -1,4 +1,4 @@
-"""The camera model: blur, noise, gaps and wrong links in the likelihood, with a free state count."""
+"""The camera model: blur, noise, gaps and wrong links in the likelihood, and a free count."""
 
 import os
 

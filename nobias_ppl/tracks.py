@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -93,7 +94,8 @@ class Tracks:
         return xr.Dataset(variables, attrs={"settings": json.dumps(settings)})
 
     @classmethod
-    def from_dataset(cls, stored: xr.Dataset | xr.DataTree) -> "Tracks":
+    def from_dataset(cls, stored: Any) -> "Tracks":
+        """The inverse of ``to_dataset``, from a Dataset or a result's ``tracks`` group."""
         settings = json.loads(stored.attrs["settings"])
         settings["notes"] = tuple(settings["notes"])
         return cls(**{str(k): v.to_numpy() for k, v in stored.data_vars.items()}, **settings)

@@ -82,7 +82,7 @@ def study(n_tracks=25, n_steps=8):
 
 
 def planted(bug):
-    """A wrong acceptance ratio: a jump's without its proposal, or a split's without its Jacobian."""
+    """A wrong acceptance ratio: a jump without its proposal, or a split without its Jacobian."""
     if bug == "hastings":
         right = charts._log_proposal
         return patch.object(

@@ -27,7 +27,7 @@ def in_use(n_states: Any, *parameters: Any) -> Camera:
     initial, transition, variance, correlation, *scalars = parameters
     used = slice(int(n_states))
     arrays = initial[used], transition[used, used], variance[used], correlation[used]
-    return Camera(*(np.array(array, float, order="C") for array in arrays), *map(float, scalars))
+    return Camera._make([*(np.array(x, float, order="C") for x in arrays), *map(float, scalars)])
 
 
 class _CameraOp(KernelOp):
@@ -73,7 +73,7 @@ class CameraGradient(_CameraOp):
         )
         gradients = [np.zeros(np.shape(parameter)) for parameter in inputs[_N_DATA + 1 : -1]]
         for whole, part in zip(gradients, found, strict=True):
-            whole[tuple(map(slice, np.shape(part)))] = part
+            whole[tuple(map(slice, np.asarray(part).shape))] = part
         return gradients
 
 

@@ -27,7 +27,7 @@ def _filter(
 
 
 class HMMLogLikelihood(KernelOp):
-    """(steps, states) log emissions, π₀, π and the pieces' starts in, each piece's likelihood out."""
+    """(steps, states) log emissions, π₀, π and starts in, each piece's log-likelihood out."""
 
     def output_ndims(self, inputs: list[Any]) -> list[int]:
         return [1]

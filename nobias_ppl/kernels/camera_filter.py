@@ -164,7 +164,7 @@ def log_likelihood(
     piece_weights: np.ndarray,
     with_gradient: bool,
 ) -> tuple[np.ndarray, Camera]:
-    """Each piece's log-likelihood without the 2π, as (blocks, lanes), and the gradient of their sum.
+    """Each piece's log-likelihood without the 2π, as (blocks, lanes), and their sum's gradient.
 
     ``gaps`` is the most frames missing in each row. ``piece_weights`` weight the sum. The gradients
     for ``initial`` and ``transition`` are with respect to their logarithms.

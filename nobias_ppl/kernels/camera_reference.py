@@ -1,4 +1,4 @@
-"""The camera model in plain float64: the readable form of ``camera_filter.py``, and its simulator."""
+"""The camera model in float64: the readable form of ``camera_filter.py``, and its simulator."""
 
 import numpy as np
 from scipy.special import logsumexp

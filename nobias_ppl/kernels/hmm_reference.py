@@ -27,7 +27,7 @@ def forward(table: np.ndarray, initial: np.ndarray, transition: np.ndarray) -> f
                 top = max(top, table[t, k])
         total = 0.0
         for k in range(states):
-            # The best emission that can be reached is the reference, so an outlier cannot underflow.
+            # Relative to the best emission that can be reached, an outlier cannot underflow.
             table[t, k] = predicted[k] * np.exp(table[t, k] - top) if predicted[k] > 1e-300 else 0.0
             total += table[t, k]
         for k in range(states):

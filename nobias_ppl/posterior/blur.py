@@ -1,4 +1,4 @@
-"""The paper's correction of D for blur and noise: add twice the covariance of neighbouring steps."""
+"""The paper's correction of D for blur and noise, from the covariance of neighbouring steps."""
 
 import numpy as np
 

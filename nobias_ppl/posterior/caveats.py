@@ -40,7 +40,8 @@ def warnings(idata: xr.DataTree, summary: dict[str, Any]) -> list[str]:
             "the chains disagree on the number of states"
             if mixed
             else f"R-hat is {attrs['max_rhat']:.3f} (target {MAX_RHAT}) and the effective sample "
-            f"size {attrs['min_ess_bulk']:.0f} (target {MIN_ESS}), worst for {attrs['slowest_quantity']}"
+            f"size {attrs['min_ess_bulk']:.0f} (target {MIN_ESS}), "
+            f"worst for {attrs['slowest_quantity']}"
         )
         found.append(
             f"The run did not converge: {cause}. Run it with more --draws before relying on it."
@@ -55,7 +56,7 @@ def warnings(idata: xr.DataTree, summary: dict[str, Any]) -> list[str]:
             f"The number of states is uncertain: {count} has probability {chance:.2f}. "
             "The figures for each state hold only if that count is right."
         )
-    if (frames := int(idata["components"]["frames"][0, 0].sum().round())) < _FEW_STEPS:
+    if (frames := int(idata["components"]["frames"].data[0, 0].sum().round())) < _FEW_STEPS:
         found.append(f"With only {frames} steps, the data may hold states that they cannot show.")
     if summary["outlier_share"] and summary["outlier_share"]["lower"] > 0.03:
         found.append(
@@ -83,12 +84,12 @@ def notes(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
         )
     if summary["outlier_share"]:
         found.append(
-            f"Wrong links make up {summary['outlier_share']['mean']:.2%} of the links, and shape no state."
+            f"Set aside {summary['outlier_share']['mean']:.2%} of the links as probably wrong."
         )
     if "step_correlation" in summary["states"][0]:
         found.append(
             "Neighbouring steps are more correlated than blur and noise explain. Each state has a "
-            "correlation of its own, which stands in for the exposure, and each D is an apparent one."
+            "correlation of its own, and each D is an apparent one."
         )
     elif (
         summary["n_states"] == 1

@@ -27,7 +27,7 @@ class Grouping(NamedTuple):
     passing: np.ndarray  # Whether it is a switch in progress.
 
     @property
-    def count(self) -> np.ndarray:
+    def n_states(self) -> np.ndarray:
         return self.state.max(axis=1) + 1
 
 

@@ -40,25 +40,22 @@ def report_states(
     grouping = group_components(variance, frames.sum(axis=1), transition)
     share = frames.sum(axis=1) / frames.sum(axis=(1, 2))[:, None]
     label_free = {
-        "n_states": grouping.count,
+        "n_states": grouping.n_states,
         "mean_D": (share * D.mean(axis=2)).sum(axis=1),
         "mean_log_variance": (share * np.log(variance.mean(axis=2) + 1e-300)).sum(axis=1),
     }
-    chains, source = _at_modal_count(grouping.count.reshape(shape))
+    chains, source = _at_modal_count(grouping.n_states.reshape(shape))
 
     def chosen(values: np.ndarray) -> np.ndarray:
         return values.reshape(-1, *values.shape[2:])[source]
 
-    arrays = (chosen(x) for x in components[:4])
-    named = (
+    per_state, shared = (
         {k: chosen(v) for k, v in x.items()} for x in (components.per_state, components.shared)
     )
-    found = _states(
-        Components(*arrays, *named),
-        Grouping(*(x[source] for x in grouping)),
-        frame_interval,
-        by_axis,
-    )  # type: ignore[arg-type]
+    draws = Components(
+        variance[source], D[source], frames[source], transition[source], per_state, shared
+    )
+    found = _states(draws, Grouping(*(x[source] for x in grouping)), frame_interval, by_axis)
     states = _dataset(found | {"source": ((), source)}, chains, shape[1])
     count = np.arange(states.sizes["state"])
     every = _dataset({k: ((), v) for k, v in label_free.items()}, list(range(shape[0])), shape[1])

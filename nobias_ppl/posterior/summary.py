@@ -52,7 +52,7 @@ def summarize(idata: xr.DataTree) -> pd.DataFrame:
     """One row for each state, slowest first: means, with the ends of 95% intervals."""
     rows = []
     for state in _states(idata):
-        row = {}
+        row: dict[str, Any] = {}
         for name, value in state.items():
             if isinstance(value, dict):
                 mean, lower, upper = (np.inf if x is None else x for x in value.values())
@@ -64,7 +64,7 @@ def summarize(idata: xr.DataTree) -> pd.DataFrame:
 
 
 def step_table(idata: xr.DataTree) -> pd.DataFrame:
-    """One row for each step: where it starts, its most probable state, and each state's probability."""
+    """One row for each step: where it starts, its likeliest state, and each one's probability."""
     tracks, steps = Tracks.from_dataset(idata["tracks"]), idata["steps"]
     point, probability = steps["point"].to_numpy(), steps["probability"].to_numpy()
     track = tracks.track_of_point[point]

@@ -55,7 +55,7 @@ def _our_step(model: pm.Model) -> BlockStep:
 
 def describe_updates(model: pm.Model, steps: list[Any]) -> dict[str, str]:
     """For each free variable, the update that it gets."""
-    updates = {}
+    updates: dict[str, str] = {}
     for step in steps:
         names = [model.values_to_rvs[value].name for value in step.vars]
         ours = isinstance(step, BlockStep)

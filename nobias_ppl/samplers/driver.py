@@ -1,5 +1,6 @@
 """``sample``: run ``pm.sample`` in segments until the chains converge."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -89,6 +90,8 @@ def sample(
 
     identity = {**settings, "input": input_checksum, "version": __version__, "variables": stored}
     path = None if checkpoint is None else Path(checkpoint)
+    if path:
+        identity["model"] = _fingerprint(model)
     if path and path.exists():
         wanted = identity if random_seed is None else {**identity, "seed": seed}
         run = checkpoints.load(path, run, wanted)
@@ -138,6 +141,14 @@ def sample(
         updates=json.dumps(describe_updates(model, steps)),
     )
     return result
+
+
+def _fingerprint(model: pm.Model) -> str:
+    """SHA-256 of the model's printed form and its data."""
+    digest = hashlib.sha256(model.str_repr().encode())
+    for _, values in sorted((find_observations(model) | find_constants(model)).items()):
+        digest.update(np.ascontiguousarray(values).data)
+    return digest.hexdigest()
 
 
 def _usable_cores() -> int:

@@ -75,7 +75,7 @@ class HDPBlock:
         for variable in block.variables:
             if model.rvs_to_transforms[variable] is not None:
                 raise UnsupportedModelError(
-                    f"'{variable.name}' has a transform, but holds exact zeros. Remove the transform."
+                    f"'{variable.name}' has a transform, but holds exact zeros. Remove it."
                 )
             extra = [f for f in dependants(model, [variable]) if f not in (*block.variables, *uses)]
             if extra or variable in read:

@@ -34,7 +34,7 @@ class _Resumed(CompoundStep):
 
     def __init__(self, methods: list[Any], chains: list[Chain], tune: int) -> None:
         super().__init__(methods)
-        self.stats_dtypes = [*self.stats_dtypes, {"chain_state": object}]
+        self.stats_dtypes.append({"chain_state": object})
         self._chains, self._tune = chains, tune
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:

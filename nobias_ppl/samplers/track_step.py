@@ -26,6 +26,7 @@ class TrackStep(BlockStep):
     """
 
     kind = "tracks"
+    stats_dtypes_shapes: dict[str, Any]
     sort_variables = True
     """Whether to put the components of the model's own variables in order, where that is sound."""
 

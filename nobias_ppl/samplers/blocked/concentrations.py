@@ -26,11 +26,13 @@ class ConcentrationUpdate:
         for variable in self.variables:
             if not variable.dtype.startswith("float"):
                 raise UnsupportedModelError(
-                    f"'{variable.name}' sets a concentration, but is discrete. Give it a continuous prior."
+                    f"'{variable.name}' sets a concentration, but is discrete. "
+                    "Give it a continuous prior."
                 )
             if likelihood in dependants(model, [variable]):
                 raise UnsupportedModelError(
-                    f"'{variable.name}' sets both a concentration and the emissions. Use two variables."
+                    f"'{variable.name}' sets both a concentration and the emissions. "
+                    "Use two variables."
                 )
         self._factors = ModelFactors(
             model,

@@ -52,7 +52,7 @@ class ConjugateEmissions:
         ):
             raise UnsupportedModelError(
                 f"'{ours[0].name}' can only be drawn as part of a conjugate pair. Pass an "
-                "nb.InverseWishart, and the nb.StepMeans built on it, straight to nb.GaussianSteps. "
+                "nb.InverseWishart and the nb.StepMeans built on it straight to nb.GaussianSteps. "
                 "Or build the covariance from ordinary priors, which NUTS will sample."
             )
         return cls(model, likelihood)

@@ -69,8 +69,8 @@ class HDPHMMStep(TrackStep):
         if likelihood is None or more:
             raise UnsupportedModelError(
                 f"HDPHMMStep samples one nb.GaussianSteps or nb.CustomSteps, but found "
-                f"{[v.name for v in _likelihoods(model)]}. Pool the tracks, or use nb.CameraTracks, "
-                "of which a model may have several."
+                f"{[v.name for v in _likelihoods(model)]}. Pool the tracks, or use "
+                "nb.CameraTracks, of which a model may have several."
             )
         initial, transition, *emission = parameters(likelihood)
         hdp = HDPBlock.find(model, {likelihood: (initial, transition)}, emission)
@@ -135,8 +135,8 @@ class HDPHMMStep(TrackStep):
 
         # Steps 1 and 2, then the sweeps that need no Python.
         labels, labelling = self._label(state)
-        stats = {f"component_{name}": value for name, value in self._record(state, labels).items()}
-        stats |= {"log_likelihood": labelling.log_likelihood, "sweeps": 1}
+        stats: dict[str, Any] = {"log_likelihood": labelling.log_likelihood, "sweeps": 1}
+        stats |= {f"component_{name}": value for name, value in self._record(state, labels).items()}
         if self._gaussian:
             state, labelling = self._sweep(
                 point, state, labelling, self.tune and iteration in _MERGE_AT, stats

@@ -163,7 +163,8 @@ def hamiltonian(
         if there is not None:
             momentum += size / 2 * there.gradient
     log_ratio += -np.inf if there is None else there.log_density - momentum @ momentum / 2
-    change = np.exp(learning_rate * (np.exp(min(0, log_ratio)) - _TARGET_ACCEPTANCE))
+    log_ratio = np.nan_to_num(log_ratio, nan=-np.inf)
+    change = np.exp(learning_rate * (np.exp(np.minimum(0, log_ratio)) - _TARGET_ACCEPTANCE))
     chart["step_size"] = min(max(float(chart["step_size"] * change), 1e-3), 1.5)
     if there is None or not there.state.is_sorted:
         return here.state, 0.0
