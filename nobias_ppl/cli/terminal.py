@@ -70,9 +70,8 @@ def print_ending(summary: dict[str, Any], folder: Path) -> None:
     if summary["converged"]:
         say(f"Converged: {figures}.")
     else:
-        banner = f"*** NOT CONVERGED ({figures}). Do not rely on these numbers. ***"
-        say("", banner, "")
+        say("", f"*** NOT CONVERGED ({figures}). Do not rely on these numbers. ***", "")
         if not sys.stdout.isatty():
-            print(banner, file=sys.stderr)
+            print(f"nobias: warning: the result in {folder} has NOT CONVERGED.", file=sys.stderr)
     page = " Open report.html there." if "report.html" in summary["output_files"] else ""
     say(f"Results are in {folder}.{page}")
