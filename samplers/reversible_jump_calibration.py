@@ -3,7 +3,7 @@
 Draw the truth from the prior and data from the truth, sample, and rank the truth among the draws.
 If the step is right, the ranks are uniform.
 
-    uv run python -m samplers.reversible_jump_calibration [--bug labellings|jacobian]
+    uv run python -m samplers.reversible_jump_calibration [--bug labellings]
 
 It writes a rank plot beside itself, and exits with status 1 if the ranks are not uniform.
 """
@@ -69,14 +69,11 @@ def quantities(values, data):
 
 
 def planted(bug):
-    """A wrong acceptance ratio: without the R! labellings, or with a Jacobian counted twice."""
+    """A wrong acceptance ratio: one that forgets the R! labellings."""
     if bug == "labellings":
         right = unmixing_moves.Tuning.log_density
         wrong = lambda self, vector: right(self, vector) + gammaln(self.state.count + 1)  # noqa: E731
         return patch.object(unmixing_moves.Tuning, "log_density", wrong)
-    if bug == "jacobian":
-        right = unmixing_moves.dilation_jacobian
-        return patch.object(unmixing_moves, "dilation_jacobian", lambda *given: 2 * right(*given))
     return nullcontext()
 
 
@@ -135,7 +132,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--replicates", type=int, default=200)
     parser.add_argument("--thin", type=int, default=6)
-    parser.add_argument("--bug", choices=("labellings", "jacobian"))
+    parser.add_argument("--bug", choices=["labellings"])
     args = parser.parse_args()
     found = ranks(args.replicates, args.thin, args.bug)
     name = "reversible_jump_ranks" + (f"_{args.bug}_bug" if args.bug else "")

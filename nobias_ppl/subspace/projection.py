@@ -62,10 +62,7 @@ def project(
     likely = _likely_axes(axes, counts, min_share)
     spread = np.sqrt(eigenvalues[:n_axes] / n_samples)
     coordinates = axes.whitened * spread
-    # The mean and the axes were fitted to these samples, and took up part of each one's noise.
-    # It is given back, or the noise would come out too low.
-    leverage = (1 + (axes.whitened[:, :likely] ** 2).sum(axis=1)) / n_samples
-    returned = leverage * eigenvalues[likely:].sum() / (n_samples - 1 - likely)
+    returned = _absorbed_noise(axes, coordinates, likely)
     squares = np.append(eigenvalues, returned.sum())
 
     table = np.zeros(counts[-1] + 1)
@@ -103,6 +100,20 @@ def project(
         notes=tuple(notes),
         warnings=tuple(warnings),
     )
+
+
+def _absorbed_noise(axes: Axes, coordinates: np.ndarray, n_axes: int) -> np.ndarray:
+    """The squared noise of each sample that went into fitting the mean and the first axes.
+
+    A sample of leverage h loses about 2h of its own noise, and gains h of the average sample's.
+    """
+    n_samples = len(coordinates)
+    leverage = (1 + (axes.whitened[:, :n_axes] ** 2).sum(axis=1)) / n_samples
+    average = axes.eigenvalues[n_axes:].sum() / (n_samples - 1 - n_axes)
+    left = axes.outside + (coordinates[:, n_axes:] ** 2).sum(axis=1)
+    own = left / np.maximum(1 - leverage, 0.01)
+    absorbed = leverage * np.clip(2 * own / average - 1, 0.01, 10)
+    return absorbed / absorbed.sum() * (n_axes + 1) * average
 
 
 def _varies(expression: Expression) -> np.ndarray:

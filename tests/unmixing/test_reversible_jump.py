@@ -106,7 +106,7 @@ def test_without_the_likelihood_the_chain_returns_the_prior_of_the_count():
     subspace = nb.Subspace.fixed(2, N_GENES, priors)
     with pm.Model() as model:
         mix(subspace, pm.Categorical("n_factors", prior), 1e8, observed=subspace.observed)
-    counts = run(model, 3000, sweeps=1, jumps=3)["n_factors"]
+    counts = run(model, 7000, sweeps=1, jumps=3)["n_factors"]
     for count in (2, 3, 4):
         error = monte_carlo_error(counts == count)
         assert abs((counts == count).mean() - prior[count]) < 4 * error < 0.07
@@ -233,7 +233,7 @@ def test_the_step_and_the_model_have_one_density():
 
 def test_calibration_passes_and_catches_a_planted_bug():
     assert calibration.passes(calibration.ranks(50, thin=3))
-    assert not calibration.passes(calibration.ranks(50, thin=2, bug="labellings"))
+    assert not calibration.passes(calibration.ranks(120, thin=1, bug="labellings"))
 
 
 def _potential_on_scores(subspace):
