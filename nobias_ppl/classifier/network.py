@@ -41,12 +41,12 @@ def targets(classes: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return np.column_stack([np.eye(CLASSES)[classes], place]).astype(np.float32)
 
 
-def loss(target: Any, output: Any) -> Any:
+def loss(target: Any, output: Any, alpha_weight: float = 2) -> Any:
     """Cross-entropy of the class, plus the squared error of alpha given the true class."""
     ops = import_keras().ops
     chosen, place = target[:, :CLASSES], target[:, CLASSES:]
     error = (ops.sigmoid(output[:, CLASSES:]) - place) ** 2
-    return ops.sum(chosen * (2 * error - ops.log_softmax(output[:, :CLASSES])), axis=1)
+    return ops.sum(chosen * (alpha_weight * error - ops.log_softmax(output[:, :CLASSES])), axis=1)
 
 
 def interpret(output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

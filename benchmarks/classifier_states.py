@@ -1,0 +1,177 @@
+"""Types of diffusion end to end: simulate, fit, cut by the inferred labels, and classify."""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import markdown_table, save_page, save_results
+from nobias_ppl.classifier.experiments import cut_experiment
+from nobias_ppl.classifier.kinds import TYPES
+from nobias_ppl.classifier.pooling import judge
+from nobias_ppl.classifier.states import classify_states
+from nobias_ppl.classifier.train_pooling import known_states
+from nobias_ppl.fit import fit_tracks
+from nobias_ppl.posterior.summary import summary_dict
+from nobias_ppl.simulate.anomalous import Motion, simulate_mixture
+from nobias_ppl.simulate.switching import simulate_tracks
+from nobias_ppl.tracks import Tracks
+
+NAME = "classifier_states"
+MODELS = ("camera", "paper")
+VERDICTS = (*TYPES, "undetermined")
+# Each state's true motion, and its row of Table S4 in the NOBIAS paper: % BM, FBM, CTRW and LW.
+MIXTURES = {
+    "Table S1": [
+        (Motion("FBM", 0.045, 0.5), (6.04, 90.35, 2.71, 0.90)),
+        (Motion("BM", 0.9), (90.06, 1.57, 0.66, 7.71)),
+    ],
+    "Table S2": [
+        (Motion("FBM", 0.015, 0.5), (4.41, 90.89, 3.63, 1.07)),
+        (Motion("BM", 0.135), (91.44, 0.59, 0.23, 7.73)),
+        (Motion("BM", 0.54), (81.60, 0.92, 0.75, 16.73)),
+        (Motion("FBM", 2.21, 1.5), (0.33, 82.59, 15.26, 1.82)),
+    ],
+}
+BROWNIAN_D = ((0.135, 1.8), (0.015, 0.15, 1.5), (0.009, 0.09, 0.54, 2.25), (0.002, 0.5))
+# Tracks, steps a track, the probability of switching in a frame, and the error in µm.
+BROWNIAN_DESIGNS = (
+    (2000, 10, 0.1, 0.02),
+    (200, 100, 0.01, 0.02),
+    (600, 30, 0.05, 0.04),
+    (300, 10, 0.05, 0.03),
+    (400, 50, 0.1, 0.01),
+)
+HELD_OUT_SEED = 1000  # The shipped weights come from seed 0.
+HELD_OUT_EXPERIMENTS = 50
+
+
+def fitted_states(tracks: Tracks, model: str, **sampling: Any) -> list[dict[str, Any]]:
+    # One core, because TensorFlow is loaded and the sampler must not fork.
+    idata = fit_tracks(tracks, model=model, cores=1, random_seed=1, progressbar=False, **sampling)
+    states = summary_dict(idata)["states"]
+    return [
+        {"D": state["D"]["mean"], **answer}
+        for state, answer in zip(states, classify_states(idata), strict=True)
+    ]
+
+
+def paper_mixtures() -> dict[str, Any]:
+    results = {}
+    for name, states in MIXTURES.items():
+        tracks, _ = simulate_mixture([motion for motion, _ in states], random_seed=1)
+        results[name] = {model: fitted_states(tracks, model, draws=100) for model in MODELS}
+    return results
+
+
+def brownian_states() -> dict[str, list[dict[str, Any]]]:
+    results: dict[str, list[dict[str, Any]]] = {model: [] for model in MODELS}
+    cases = [(D, *design) for D in BROWNIAN_D for design in BROWNIAN_DESIGNS]
+    for seed, (D, n_tracks, n_steps, switching, error) in enumerate(cases):
+        tracks, _ = simulate_tracks(
+            D,
+            rates=np.full((len(D), len(D)), switching / 0.04 / (len(D) - 1)),
+            n_tracks=n_tracks,
+            n_steps=n_steps,
+            frame_interval=0.04,
+            localization_error=error,
+            random_seed=seed,
+        )
+        for model in MODELS:
+            for state in fitted_states(tracks, model, chains=1, draws=100):
+                kept = {key: state[key] for key in ("D", "diffusion_type", "D_is_apparent")}
+                results[model].append({"simulation": seed, **kept})
+    return results
+
+
+def held_out_states() -> dict[str, Any]:
+    experiments = (cut_experiment(HELD_OUT_SEED, index) for index in range(HELD_OUT_EXPERIMENTS))
+    states = known_states(experiments)
+    answers = [judge(evidence) for evidence, _ in states]
+    truth = np.array([motion.kind for _, motion in states])
+    verdict = np.array([answer["diffusion_type"] for answer in answers])
+    probabilities = np.array([list(answer["type_probabilities"].values()) for answer in answers])
+    confidence, right = probabilities.max(axis=1), np.array(TYPES)[probabilities.argmax(1)] == truth
+    bands = np.digitize(confidence, (0.8, 0.95))
+    errors = [
+        abs(a["alpha"] - motion.alpha) for a, (_, motion) in zip(answers, states, strict=True)
+    ]
+    return {
+        "verdicts": [
+            {"Truth": kind, **{name: np.sum(verdict[truth == kind] == name) for name in VERDICTS}}
+            for kind in TYPES
+        ],
+        "calibration": [
+            {
+                "Highest probability": name,
+                "States": np.sum(bands == band),
+                "Mean probability": confidence[bands == band].mean(),
+                "Share right": right[bands == band].mean(),
+            }
+            for band, name in enumerate(("under 0.8", "0.8 to 0.95", "over 0.95"))
+        ],
+        "alpha_error": np.mean(errors),
+    }
+
+
+def mixture_rows(name: str, found: dict[str, list[dict[str, Any]]]) -> list[dict[str, Any]]:
+    rows = []
+    for index, (motion, published) in enumerate(MIXTURES[name]):
+        rows.append((index, "truth", motion.D, motion.kind, motion.alpha, [None] * 4))
+        rows.append((index, "published", None, TYPES[np.argmax(published)], None, published))
+    for model, states in found.items():
+        for index, state in enumerate(states):
+            shares = [round(100 * p, 1) for p in state["type_probabilities"].values()]
+            answer = (state["D"], state["diffusion_type"], state["alpha"], shares)
+            rows.append((index, f"ours, {model} model", *answer))
+    header = ("State", "Source", "D (µm²/s)", "Type", "α", *(f"{kind} (%)" for kind in TYPES))
+    rows.sort(key=lambda row: row[0])
+    return [dict(zip(header, (*row[:-1], *row[-1]), strict=True)) for row in rows]
+
+
+def main() -> None:
+    results = save_results(
+        NAME,
+        {
+            "mixtures": paper_mixtures(),
+            "brownian": brownian_states(),
+            "held_out": held_out_states(),
+        },
+    )
+    blocks = [
+        "## The paper's mixtures (Table S4)",
+        "500 tracks of 100 steps, Δt = 0.04 s, 1% switching a frame, no blur and no noise. The fit "
+        "is not told the camera, and runs 4 chains of 100 draws. The true D is the one-step "
+        "variance over 2Δt. Both models correct D for the blur and noise that they infer, so for "
+        "an FBM state theirs is an apparent value that need not match it.",
+    ]
+    for name, found in results["mixtures"].items():
+        counts = ", ".join(f"{len(states)} by the {model} model" for model, states in found.items())
+        blocks += [f"### The mixture of {name}", f"States found: {counts}."]
+        blocks.append(markdown_table(mixture_rows(name, found)))
+    false_alarms = [
+        {
+            "Model": model,
+            "States": len(states),
+            **{name: sum(state["diffusion_type"] == name for state in states) for name in VERDICTS},
+            "Called anomalous (%)": 100 * np.mean([state["D_is_apparent"] for state in states]),
+        }
+        for model, states in results["brownian"].items()
+    ]
+    held_out = results["held_out"]
+    blocks += [
+        "## Purely Brownian data",
+        "20 simulations of 2 to 4 states, with full blur and 10 to 40 nm of noise, each fitted "
+        "with one chain of 100 draws. The target is at most 5% of states called anomalous.",
+        markdown_table(false_alarms),
+        "## Random experiments",
+        f"{HELD_OUT_EXPERIMENTS} fresh experiments from the distribution that pooling was fitted "
+        "on. The counts are of inferred states with enough data to be judged. The mean absolute "
+        f"error of α is {held_out['alpha_error']:.3f}.",
+        markdown_table(held_out["verdicts"]),
+        markdown_table(held_out["calibration"]),
+    ]
+    save_page(NAME, "Classifying inferred states", blocks)
+
+
+if __name__ == "__main__":
+    main()
