@@ -1,0 +1,248 @@
+"""nobias and its peers on the same tracks, in one run.
+
+Each peer is a copy that you have installed. One that you do not name is shown as not run.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import common, published_tracks
+from benchmarks.peers import adapters
+from benchmarks.peers.answers import Answer, read_ours, read_smaug, read_vbspt, score
+from benchmarks.track_sets import simulated_file, simulated_set
+from nobias_ppl.cli.track_options import add_track_options, track_keywords
+from nobias_ppl.errors import InputError
+from nobias_ppl.io.read_tracks import read_tracks
+from nobias_ppl.report.content import color, new_figure
+from nobias_ppl.tracks import Tracks
+
+NAME = "track_peers"
+PUBLISHED = {
+    "s6_blur_sparse": ("S6", published_tracks.TABLE_S6),
+    "s7_blur_sparse_aniso": ("S7", published_tracks.TABLE_S7),
+}
+IN_PYTHON = ("ExTrack", "saSPT", "hmmlearn", "dynamax")
+CAMERA, PAPER, TWO_CORES = "nobias camera", "nobias paper", "nobias camera, two cores"
+# Numerator, denominator, measure, target.
+RATIOS = (
+    (CAMERA, "vbSPT", "cpu_seconds", "below 1"),
+    (CAMERA, "ExTrack", "cpu_seconds", "at most 0.33"),
+    (CAMERA, "hmmlearn", "cpu_seconds", "at most 1.3"),
+    (PAPER, "vbSPT", "cpu_seconds", "at most 0.33"),
+    (CAMERA, TWO_CORES, "wall_seconds", "at least 1.7"),
+)
+METHOD = (
+    "Times are of the whole process, with one BLAS thread. nobias runs four chains to "
+    "convergence, with warm caches and without report or classifier. vbSPT searches down from 10 "
+    "states, twice, under Octave with its C kernels. ExTrack (one start), hmmlearn and dynamax "
+    "(three starts) are told the number of states. saSPT's spectrum is cut between the true D "
+    "values, or between ours if there is no truth. The error of D is the mean relative error over "
+    "the states, and Covered counts the 95% intervals that hold the true D."
+)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--set", default="s6_blur_sparse", help="a simulated set of the shared folder")
+    add("--tracks", type=Path, metavar="FILE", help="your own tracks instead; needs --out")
+    add("--out", type=Path, metavar="DIR", help="where to write (default benchmarks/results)")
+    for tool in ("vbSPT", "SMAUG", *IN_PYTHON):
+        what = "the Python of its environment" if tool in IN_PYTHON else "its folder"
+        variable = f"NOBIAS_{tool.upper()}"
+        default = os.environ.get(variable)
+        add(f"--{tool.lower()}", type=Path, default=default, help=f"{what} (or ${variable})")
+    add("--smaug-sweeps", type=int, help="SMAUG runs only if given; its own 10000 take days")
+    add("--vbspt-result", type=Path, metavar="MAT", help="a result that vbSPT saved in MATLAB")
+    add("--vbspt-unit", choices=("um", "nm"), help="the length unit behind that result")
+    add("--smaug-result", type=Path, metavar="MAT", help="a result that SMAUG saved in MATLAB")
+    add_track_options(parser)
+    args = parser.parse_args()
+    if args.tracks and not args.out:
+        parser.error("--tracks needs --out")
+    if args.vbspt_result and not args.vbspt_unit:
+        parser.error("--vbspt-result needs --vbspt-unit, because the file does not record it")
+    return args
+
+
+def run_ours(
+    words: list[str], tracks: Tracks, truth: Answer | None, cores: int = 1
+) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "nobias_ppl", "fit", *words, "--out", folder]
+        command += ["--seed", "1", "--cores", str(cores), "--no-report", "--no-classify"]
+        cost = common.run_measured(command, stdout=subprocess.DEVNULL)
+        summary = json.loads((Path(folder) / "summary.json").read_text())
+        record = score(read_ours(Path(folder), tracks), truth) | asdict(cost)
+    ess = summary["diagnostics"]["min_ess_bulk"]
+    return record | {"converged": summary["converged"], "ess_per_second": ess / cost.cpu_seconds}
+
+
+def run_peer(
+    call: Callable[[Path], tuple[Answer, common.Cost]], place: Path | None, truth: Answer | None
+) -> dict[str, Any]:
+    if place is None:
+        return {"not_run": "not installed"}
+    try:
+        answer, cost = call(place)
+    except adapters.NotRun as reason:
+        return {"not_run": str(reason)}
+    return score(answer, truth) | asdict(cost)
+
+
+def measure(args: argparse.Namespace) -> dict[str, Any]:
+    if args.tracks:
+        path, keywords = args.tracks, track_keywords(args)
+        tracks, truth = read_tracks(path, **keywords), None
+    else:
+        tracks, truth = simulated_set(args.set)
+        path, keywords = simulated_file(args.set)[0], {"unit": "um"}
+        for name in ("frame_interval", "exposure", "localization_error"):
+            keywords[name] = getattr(tracks, name)
+    imported = {}
+    if args.vbspt_result:
+        unit = {"um": 1.0, "nm": 1e-3}[args.vbspt_unit]
+        imported["vbSPT"] = score(read_vbspt(args.vbspt_result, unit), truth)
+    if args.smaug_result:
+        imported["SMAUG"] = score(read_smaug(args.smaug_result), truth)
+
+    words = [str(path)]
+    words += [f"--{k.replace('_', '-')}={v}" for k, v in keywords.items() if v is not None]
+    measured = {}
+    for tool, model in ((CAMERA, "camera"), (PAPER, "paper")):
+        run_ours(
+            [*words, "--model", model, "--draws=10", "--tune=10"], tracks, None
+        )  # warms caches
+        measured[tool] = run_ours([*words, "--model", model], tracks, truth)
+    measured[TWO_CORES] = run_ours(words, tracks, truth, cores=2)
+    measured["vbSPT"] = run_peer(partial(adapters.run_vbspt, tracks=tracks), args.vbspt, truth)
+    measured["SMAUG"] = {"not_run": "it needs days under Octave; see --smaug-sweeps"}
+    if args.smaug_sweeps:
+        smaug = partial(adapters.run_smaug, tracks=tracks, sweeps=args.smaug_sweeps)
+        measured["SMAUG"] = run_peer(smaug, args.smaug, truth)
+    D = measured[CAMERA]["D"] if truth is None else truth.D
+    for tool in IN_PYTHON:
+        call = partial(adapters.run_python_peer, tool.lower(), tracks=tracks, D=D)
+        measured[tool] = run_peer(call, getattr(args, tool.lower()), truth)
+    return {
+        "n_steps": len(tracks.steps),
+        "truth": None if truth is None else score(truth, None),
+        "measured": measured,
+        "imported": imported,
+        "recorded": {} if truth is None else recorded(args.set, truth),
+    }
+
+
+def recorded(name: str, truth: Answer) -> dict[str, Any]:
+    """For each tool, the longest run in the shared folder's records."""
+    records = json.loads((common.shared_folder() / "data" / "peers.json").read_text())
+    return {
+        record["tool"]: score(Answer(np.array(record["D"]), np.array(record["weights"])), truth)
+        | {key: record[key] for key in ("cpu_seconds", "label_accuracy")}
+        for record in sorted(records, key=lambda record: record["cpu_seconds"])
+        if record["dataset"] == name and record["D"]
+    }
+
+
+def table(records: dict[str, Any]) -> str:
+    headings = {
+        "n_states": "States",
+        "D": "D (µm²/s)",
+        "occupancy": "Occupancy",
+        "D_error": "Error of D",
+        "covered": "Covered",
+        "label_accuracy": "Label accuracy",
+        "cpu_seconds": "CPU s",
+        "wall_seconds": "Wall s",
+        "converged": "Converged",
+        "ess_per_second": "ESS a CPU s",
+        "peak_memory_mb": "Peak MB",
+    }
+    used = [key for key in headings if any(key in record for record in records.values())]
+    return common.markdown_table(
+        {"Tool": f"{tool} {record.get('version') or ''}".strip()}
+        | {headings[key]: record.get(key) for key in used}
+        | ({headings["D"]: f"not run: {record['not_run']}"} if "not_run" in record else {})
+        for tool, record in records.items()
+    )
+
+
+def describe(name: str, result: dict[str, Any]) -> list[str]:
+    measured = result["measured"]
+    truth = {"truth": result["truth"]} if result["truth"] else {}
+    blocks = [f"## {name}: {result['n_steps']:,} steps", "### Measured in one run"]
+    blocks += [table(truth | measured), f"![CPU time of each tool]({NAME}_{name}.png)"]
+    ratios = [
+        {
+            "Ratio": f"{top} / {bottom}",
+            "Of": {"cpu_seconds": "CPU time", "wall_seconds": "wall time"}[key],
+            "Measured": measured[top][key] / measured[bottom][key],
+        }
+        | ({"Target": target} if name == "s6_blur_sparse" else {})
+        for top, bottom, key, target in RATIOS
+        if key in measured[bottom]
+    ]
+    blocks.append(common.markdown_table(ratios))
+    if result["imported"]:
+        blocks += ["### Imported from MATLAB result files", table(result["imported"])]
+    if result["recorded"]:
+        blocks += [
+            "### Recorded earlier, on the same tracks",
+            "These are the shared folder's records, from another run: form no ratio with them. "
+            "NOBIAS and SMAUG had their inner loops rewritten in C, and their labels are of one "
+            "draw. Spot-On was told the number of states.",
+            table(result["recorded"]),
+        ]
+    if name in PUBLISHED:
+        number, rows = PUBLISHED[name]
+        blocks += [
+            f"### Published in Table {number} of the NOBIAS paper",
+            "These are from the authors' own tracks, with the same D, and from MATLAB.",
+            common.markdown_table(
+                {"Tool": tool, "States": len(D), "D (µm²/s)": D, "Occupancy (%)": shares, "s": time}
+                for tool, (D, shares, time) in rows.items()
+            ),
+        ]
+    return blocks
+
+
+def plot(measured: dict[str, Any], path: Path) -> None:
+    ran = {tool: r for tool, r in measured.items() if "not_run" not in r and tool != TWO_CORES}
+    figure = new_figure(height=2.8)
+    keys = {"cpu_seconds": "CPU seconds", "D_error": "Mean relative error of D"}
+    colors = [color(0 if tool.startswith("nobias") else 9) for tool in ran]
+    for axes, key in zip(figure.subplots(1, 2, sharey=True), keys, strict=True):
+        bars = axes.barh(list(ran), [r.get(key, np.nan) for r in ran.values()], color=colors)
+        axes.bar_label(bars, fmt="%.2g" if key == "D_error" else "%.0f", padding=2)
+        axes.set(xlabel=keys[key], xmargin=0.12, ylim=(len(ran) - 0.5, -0.5))
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    args = parse_arguments()
+    folder = args.out or common.RESULTS
+    name = "your_tracks" if args.tracks else args.set
+    try:
+        result = measure(args)
+    except InputError as error:
+        raise SystemExit(str(error)) from None
+    earlier = common.load_results(NAME, folder) if (folder / f"{NAME}.json").exists() else {}
+    sets = common.save_results(NAME, {"sets": earlier.get("sets", {}) | {name: result}}, folder)
+    plot(result["measured"], folder / f"{NAME}_{name}.png")
+    blocks = [block for item in sorted(sets["sets"].items()) for block in describe(*item)]
+    common.save_page(NAME, "Tracks: nobias beside its peers", [METHOD, *blocks], folder)
+
+
+if __name__ == "__main__":
+    main()
