@@ -77,13 +77,13 @@ def planted(bug):
     return nullcontext()
 
 
-def ranks(replicates, thin, bug=None, seed=0):
+def ranks(replicates, thin, jumps=3, bug=None, seed=0):
     """(replicates, quantities) ranks from 0 to KEPT_DRAWS, with ties broken at random."""
     rng = np.random.default_rng(seed)
     model = build_model(fixed_subspace())
     variables = [*model.free_RVs, model["expression"]]
     truths = pm.draw(variables, replicates, random_seed=rng, mode="FAST_COMPILE")
-    step = nb.ReversibleJump(model=model, sweeps=2, jumps=3, pilot_sweeps=12 * thin)
+    step = nb.ReversibleJump(model=model, sweeps=2, jumps=jumps, pilot_sweeps=4 * thin * jumps)
     start, found = model.initial_point(), []
     with planted(bug):
         for drawn in zip(*truths, strict=True):
@@ -106,8 +106,11 @@ def ranks(replicates, thin, bug=None, seed=0):
 
 
 def p_values(found):
-    """For each quantity, the lesser of a test of the mean rank and of four bins, doubled."""
-    bins = [np.bincount(column * 4 // (KEPT_DRAWS + 1), minlength=4) for column in found.T]
+    """For each quantity, the lesser of a test of the mean rank and of the bins, doubled."""
+    n_bins = KEPT_DRAWS + 1 if len(found) >= 150 else 4
+    bins = [
+        np.bincount(column * n_bins // (KEPT_DRAWS + 1), minlength=n_bins) for column in found.T
+    ]
     error = np.arange(KEPT_DRAWS + 1).std() / np.sqrt(len(found))
     shifted = 2 * stats.norm.sf(abs(found.mean(axis=0) - KEPT_DRAWS / 2) / error)
     return np.minimum(1, 2 * np.minimum(shifted, stats.chisquare(bins, axis=1).pvalue))
@@ -132,9 +135,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--replicates", type=int, default=200)
     parser.add_argument("--thin", type=int, default=6)
+    parser.add_argument("--jumps", type=int, default=12)
     parser.add_argument("--bug", choices=["labellings"])
     args = parser.parse_args()
-    found = ranks(args.replicates, args.thin, args.bug)
+    found = ranks(args.replicates, args.thin, args.jumps, args.bug)
     name = "reversible_jump_ranks" + (f"_{args.bug}_bug" if args.bug else "")
     plot(found, Path(__file__).with_name(f"{name}.png"))
     for quantity, p in zip(QUANTITIES, p_values(found), strict=True):
