@@ -153,8 +153,9 @@ def write_page(parts: dict[str, Any]) -> None:
         "A draw is several passes over the tracks, so a lag here is not a lag of the paper's.",
         picture("s3", figure_s3(parts["table_s2"]["standard abundant"])),
         "## Figure S4: the number of states from the first draw on",
-        "Two chains of each model, with no warm-up. The first draw follows each chain's own "
-        "search for a start. The dotted line is the true count.",
+        "Two chains of each model, with no warm-up. The camera model's first draw follows its "
+        "own search for a start. The paper's model is here without the merges of its warm-up, and "
+        "often keeps extra states, as it does not in the tables. The dotted line is the truth.",
         picture("s4", figure_s4(parts["figure_s4"])),
     ]
     common.save_page(NAME, "The NOBIAS paper, repeated", blocks)
