@@ -6,14 +6,14 @@ import numpy as np
 
 import nobias_ppl as nb
 from benchmarks import common
-from benchmarks.track_fits import COMMON
 from benchmarks.track_sets import real_cells, simulated_file, simulated_set
 from nobias_ppl.posterior.summary import summary_dict
 
 
 def fit(tracks, **options):
     blind = replace(tracks, exposure=None, localization_error=None)
-    idata = nb.fit_tracks(blind, **COMMON, **options)
+    idata = nb.fit_tracks(blind, random_seed=1, progressbar=False, cores=1, **options)
+    print(tracks.files[0], options, nb.summarize(idata)["D"].round(4).tolist(), flush=True)
     return idata, summary_dict(idata)
 
 

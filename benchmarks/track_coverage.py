@@ -13,7 +13,8 @@ DESIGN = (
     "Each simulation has 1 to 4 states, 3 to 10 times apart in D, which leave at 2% to 15% a frame "
     "and at any time within it. It has 3,000 to 12,000 steps in tracks of mean length 4 to 60, a "
     "frame of 5 to 50 ms, any exposure, noise of 0.2 to 1.5 times the slowest state's step, and up "
-    "to 10% of the frames missing. The fit is told only the frame interval."
+    "to 10% of the frames missing. The fit is told only the frame interval, and stops at 1,500 "
+    "draws."
 )
 
 

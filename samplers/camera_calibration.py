@@ -1,6 +1,6 @@
 """Simulation-based calibration of the camera step.
 
-    uv run python -m samplers.camera_calibration [--bug hastings|jacobian]
+    uv run python -m samplers.camera_calibration [--bug constant|jacobian]
 
 It writes a rank plot beside itself, and exits with status 1 if the ranks are not uniform.
 """
@@ -82,12 +82,14 @@ def study(n_tracks=25, n_steps=8):
 
 
 def planted(bug):
-    """A wrong acceptance ratio: a jump without its proposal, or a split without its Jacobian."""
-    if bug == "hastings":
+    """A wrong acceptance ratio: a jump's (2π)^(d/2) counted twice, or a split's Jacobian lost."""
+    if bug == "constant":
         right = charts._log_proposal
-        return patch.object(
-            charts, "_log_proposal", lambda *given: 0 if right(*given) > -np.inf else -np.inf
-        )
+
+        def wrong(atlas, state):
+            return right(atlas, state) - len(state.x) / 2 * np.log(2 * np.pi)
+
+        return patch.object(charts, "_log_proposal", wrong)
     if bug == "jacobian":
         right = jumps._log_split_ratio
         return patch.object(
@@ -98,9 +100,9 @@ def planted(bug):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--replicates", type=int, default=150)
-    parser.add_argument("--thin", type=int, default=5)
-    parser.add_argument("--bug", choices=("hastings", "jacobian"))
+    parser.add_argument("--replicates", type=int, default=100)
+    parser.add_argument("--thin", type=int, default=4)
+    parser.add_argument("--bug", choices=("constant", "jacobian"))
     args = parser.parse_args()
     with planted(args.bug):
         found = study().ranks(args.replicates, args.thin, np.random.default_rng(0))

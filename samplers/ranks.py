@@ -21,8 +21,9 @@ def rank(truth, draws, rng):
 
 
 def p_values(found):
-    """For each column of ranks, the lesser of a test of the mean and of four bins, doubled."""
-    bins = [np.bincount(column * 4 // (KEPT_DRAWS + 1), minlength=4) for column in found.T]
+    """For each column of ranks, the lesser of a test of the mean and of the bins, doubled."""
+    n_bins = KEPT_DRAWS + 1 if len(found) >= 150 else 4
+    bins = [np.bincount(ranks * n_bins // (KEPT_DRAWS + 1), minlength=n_bins) for ranks in found.T]
     error = np.arange(KEPT_DRAWS + 1).std() / np.sqrt(len(found))
     shifted = 2 * stats.norm.sf(abs(found.mean(axis=0) - KEPT_DRAWS / 2) / error)
     return np.minimum(1, 2 * np.minimum(shifted, stats.chisquare(bins, axis=1).pvalue))

@@ -1,7 +1,4 @@
-"""Simulation-based calibration of the reversible-jump step (Talts et al. 2018).
-
-Draw the truth from the prior and data from the truth, sample, and rank the truth among the draws.
-If the step is right, the ranks are uniform.
+"""Simulation-based calibration of the reversible-jump step.
 
     uv run python -m samplers.reversible_jump_calibration [--bug labellings]
 
@@ -10,23 +7,19 @@ It writes a rank plot beside itself, and exits with status 1 if the ranks are no
 
 import argparse
 from contextlib import nullcontext
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pymc as pm
-from matplotlib.figure import Figure
-from scipy import stats
 from scipy.special import gammaln
 
 import nobias_ppl as nb
 from nobias_ppl.samplers import unmixing_moves
 from nobias_ppl.subspace.record import normal_prior
 from nobias_ppl.subspace.vertices import log_prior_mass
+from samplers.ranks import KEPT_DRAWS, conclude, rank
 
 N_SAMPLES, N_GENES, MAX_FACTORS = 6, 8, 4
-KEPT_DRAWS = 15
-LEVEL = 0.01
 # None of these depends on the factors' labels.
 QUANTITIES = ("factors", "noise", "concentration", "imbalance", "reach", "top score", "fit")
 
@@ -100,35 +93,8 @@ def ranks(replicates, thin, jumps=3, bug=None, seed=0):
                 for _ in range(thin):
                     point, _ = step.step(point)
                 draws.append(quantities(point, data))
-            gaps = np.array(draws[3:], float) - np.array(quantities(truth, data), float)
-            found.append((gaps < 0).sum(axis=0) + rng.integers((gaps == 0).sum(axis=0) + 1))
+            found.append(rank(quantities(truth, data), draws, rng))
     return np.array(found)
-
-
-def p_values(found):
-    """For each quantity, the lesser of a test of the mean rank and of the bins, doubled."""
-    n_bins = KEPT_DRAWS + 1 if len(found) >= 150 else 4
-    bins = [
-        np.bincount(column * n_bins // (KEPT_DRAWS + 1), minlength=n_bins) for column in found.T
-    ]
-    error = np.arange(KEPT_DRAWS + 1).std() / np.sqrt(len(found))
-    shifted = 2 * stats.norm.sf(abs(found.mean(axis=0) - KEPT_DRAWS / 2) / error)
-    return np.minimum(1, 2 * np.minimum(shifted, stats.chisquare(bins, axis=1).pvalue))
-
-
-def passes(found):
-    return p_values(found).min() > LEVEL / len(QUANTITIES)
-
-
-def plot(found, path):
-    figure = Figure(figsize=(12, 2.1), layout="constrained")
-    band = stats.binom.interval(0.99, len(found), 1 / (KEPT_DRAWS + 1))
-    axes = figure.subplots(1, len(QUANTITIES), sharey=True)
-    for axis, name, column, p in zip(axes, QUANTITIES, found.T, p_values(found), strict=True):
-        axis.axhspan(*band, color="0.88")
-        axis.hist(column, np.arange(KEPT_DRAWS + 2) - 0.5, color="#0072b2")
-        axis.set(title=f"{name}\np = {p:.2g}", xlabel="Rank")
-    figure.savefig(path, dpi=80)
 
 
 if __name__ == "__main__":
@@ -139,9 +105,4 @@ if __name__ == "__main__":
     parser.add_argument("--bug", choices=["labellings"])
     args = parser.parse_args()
     found = ranks(args.replicates, args.thin, args.jumps, args.bug)
-    name = "reversible_jump_ranks" + (f"_{args.bug}_bug" if args.bug else "")
-    plot(found, Path(__file__).with_name(f"{name}.png"))
-    for quantity, p in zip(QUANTITIES, p_values(found), strict=True):
-        print(f"{quantity:14} p = {p:.2g}")
-    print("Passed." if passes(found) else "Failed.")
-    raise SystemExit(not passes(found))
+    conclude(found, QUANTITIES, "reversible_jump", args.bug)

@@ -53,8 +53,8 @@ def test_births_and_deaths_alone_keep_the_count(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "replicates", "thin", "bug"),
     [
-        ("camera", 20, 4, None),
-        ("camera", 20, 4, "hastings"),
+        ("camera", 20, 3, None),
+        ("camera", 20, 1, "constant"),
         ("hdp_hmm", 50, 6, None),
         ("hdp_hmm", 50, 6, "overrides"),
     ],

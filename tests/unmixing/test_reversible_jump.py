@@ -14,6 +14,7 @@ from nobias_ppl.kernels.unmixing_vertices import gene_vote
 from nobias_ppl.subspace.record import normal_prior
 from nobias_ppl.subspace.vertices import log_prior_mass, share_laws
 from samplers import reversible_jump_calibration as calibration
+from samplers.ranks import passes
 
 N_GENES = 5
 OBSERVED = np.array([[1.2, 0.5, 0.9], [-0.8, 0.7, 0.5], [0.1, -1.0, 1.1]])
@@ -232,8 +233,8 @@ def test_the_step_and_the_model_have_one_density():
 
 
 def test_calibration_passes_and_catches_a_planted_bug():
-    assert calibration.passes(calibration.ranks(50, thin=3))
-    assert not calibration.passes(calibration.ranks(120, thin=1, bug="labellings"))
+    assert passes(calibration.ranks(50, thin=3))
+    assert not passes(calibration.ranks(120, thin=1, bug="labellings"))
 
 
 def _potential_on_scores(subspace):
