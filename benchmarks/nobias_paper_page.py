@@ -56,7 +56,7 @@ def figure_s1(found: dict[str, dict[str, Fits]]) -> Figure:
     figure = new_figure(height=6.5)
     panels = (
         ("steps", "A: steps", "label_accuracy", "Label accuracy"),
-        ("steps", "A: steps", "fastest_sd", "Posterior s.d. of the fastest D"),
+        ("steps", "A: steps", "fastest_sd", "S.d. of the fastest D"),
         ("draws", "B: draws, with no warm-up", "label_accuracy", "Label accuracy"),
         ("max_states", "C: truncation level", "cpu_seconds", "CPU seconds"),
         ("max_states", "C: truncation level", "mean_count", "Mean number of states"),
