@@ -54,7 +54,9 @@ def fit_tracks(
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
     step.sort_variables = False
-    step.hidden = tuple(v.name for v in step.model.unobserved_RVs if v.ndim)
+    # The group "components" holds the arrays already. PyMC needs one variable left to store.
+    arrays = (v for v in step.model.unobserved_RVs if v.ndim and v is not step.hdp.weights)
+    step.hidden = tuple(variable.name for variable in arrays)
     settings = {
         "model": model,
         "anisotropic": anisotropic,

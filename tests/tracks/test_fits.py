@@ -142,6 +142,13 @@ def test_an_immobile_state_is_an_upper_bound():
     )
 
 
+def test_the_papers_own_concentrations():
+    tracks = simulate(exposure=0, localization_error=0)[0]
+    idata = nb.fit_tracks(tracks, model="paper", gamma=0.1, alpha=1, kappa=5, **SHORT)
+    assert set(json.loads(idata.attrs["updates"])).isdisjoint({"gamma", "alpha", "extra_kappa"})
+    assert_near(idata["states"]["D"], np.array([0.05, 1.0]))
+
+
 def test_a_short_run_and_a_full_model_are_announced():
     summary = summary_dict(
         nb.fit_tracks(simulate()[0], model="paper", max_states=2, **SHORT | {"draws": 10})
