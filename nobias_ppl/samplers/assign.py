@@ -7,7 +7,6 @@ import pymc as pm
 from pymc.model.core import ValueGradFunction
 from pymc.sampling.mcmc import assign_step_methods
 from pymc.step_methods.compound import CompoundStep, flatten_steps
-from pytensor.graph.traversal import ancestors
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.samplers.base import BlockStep
@@ -36,10 +35,16 @@ def _own_factors(model: pm.Model, values: list[Any]) -> ValueGradFunction:
     """Only the factors that involve ``values``. A hyperprior then costs no pass over the data."""
     variables = [model.values_to_rvs[value] for value in values]
     density = model.logp(list(dict.fromkeys([*variables, *dependants(model, variables)])))
-    start, read = model.initial_point(random_seed=0), set(ancestors([density]))
-    fixed = {v: start[v.name] for v in model.value_vars if v in read and v not in values}
+    start = model.initial_point(random_seed=0)
+    fixed = {v: start[v.name] for v in model.value_vars if v not in values}
     function = ValueGradFunction(
-        [density], values, fixed, model=model, initial_point=start, ravel_inputs=True
+        [density],
+        values,
+        fixed,
+        model=model,
+        initial_point=start,
+        ravel_inputs=True,
+        on_unused_input="ignore",
     )
     function.set_extra_values(start)
     return function

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 from pymc.step_methods.compound import CompoundStep
+from threadpoolctl import threadpool_limits
 
 from nobias_ppl.samplers.factors import Point
 
@@ -36,6 +37,11 @@ class _Resumed(CompoundStep):
         super().__init__(methods)
         self.stats_dtypes.append({"chain_state": object})
         self._chains, self._tune = chains, tune
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state
+        # A spawned process loads SciPy's BLAS with the steps, after PyMC has limited the threads.
+        threadpool_limits(1, "blas")
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
@@ -85,7 +91,8 @@ class Sampler:
     ) -> tuple[Draws, list[Chain]]:
         """Run each chain for ``length`` more iterations. ``options`` go to ``pm.sample``."""
         # The steps are compiled already. What is left only copies values into the trace.
-        with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        # BLAS rounds differently on more threads, which would tie the draws to the machine.
+        with pytensor.config.change_flags(mode="FAST_COMPILE"), threadpool_limits(1, "blas"):
             try:
                 idata = pm.sample(
                     length,
@@ -97,7 +104,7 @@ class Sampler:
                     random_seed=0,
                     quiet=True,
                     compute_convergence_checks=False,
-                    blas_cores=options.get("cores", 1),
+                    blas_cores=options["cores"],
                     **options,
                 )
             except ValueError as error:

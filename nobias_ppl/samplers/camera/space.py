@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from nobias_ppl.distributions.camera import CameraTracksRV
 from nobias_ppl.distributions.track_likelihood import observed_links
@@ -179,7 +180,8 @@ class Space:
         if not len(start):
             return start
         # Bounded, since a flat prior has no mode.
-        return minimize(cost, start, jac=True, bounds=np.add.outer(start, [-5, 5])).x
+        with threadpool_limits(1, "blas"):
+            return minimize(cost, start, jac=True, bounds=np.add.outer(start, [-5, 5])).x
 
     def rows(self, state: State) -> Rows:
         logs = dirichlet_rows.log_probabilities(
