@@ -91,6 +91,18 @@ def _forward(
 
 
 @inner
+def _uniforms(rng: Any, rows: int) -> np.ndarray:
+    """(rows, lanes) on [0, 1). Each call of the generator gives 53 bits: enough for two."""
+    doubles = rng.random(rows * lanes.WIDTH // 2)
+    halves = np.empty((2, len(doubles)), np.float32)
+    for index in range(len(doubles)):
+        scaled = doubles[index] * 2.0**24
+        halves[0, index] = np.floor(scaled) * 2.0**-24
+        halves[1, index] = np.floor((scaled - np.floor(scaled)) * 2.0**24) * 2.0**-24
+    return halves.reshape((rows, lanes.WIDTH))
+
+
+@inner
 def _draw_exactly(
     rng: Any, data: PackedSteps, piece: int, parameters: Any, found: Labelling, labels: np.ndarray
 ) -> float:
@@ -139,7 +151,7 @@ def draw_labels(
     )
     counts, moments = lanes.zeros((states + 1, states)), lanes.zeros((states, dims + 1, dims + 1))
     packed, by_lane = lanes.from_array(data.packed), lanes.from_array(chosen)
-    uniforms = lanes.from_array(rng.random((len(data.packed), lanes.WIDTH), np.float32))
+    uniforms = lanes.from_array(_uniforms(rng, len(data.packed)))
     log_likelihood, pending, zero = 0.0, 0, lanes.full(0)
     for block in range(len(data.blocks) - 1):
         first, last = data.blocks[block], data.blocks[block + 1]
