@@ -28,7 +28,9 @@ SIMULATIONS = {
 
 
 def fit(tracks: Tracks) -> dict[str, Any]:
-    record, idata = measure((tracks, None), partial(fit_tracks, tracks, **COMMON))
+    record, idata = measure(
+        (tracks, None), partial(fit_tracks, tracks, **COMMON | {"max_draws": None})
+    )
     draws = state_draws(idata)
     shares = corrected_occupancy(idata, draws, DEPTH)
     slow = draws["D"].transpose("sample", "state").to_numpy() < SLOW_BELOW
@@ -98,8 +100,7 @@ def main() -> None:
         if name in cells
     )
     blocks = [
-        f"Default fits, stopped at {COMMON['max_draws']:,} draws a chain if not converged by then, "
-        f"and corrected for a slab of {DEPTH} µm. The simulated molecules move in 3-D "
+        f"Default fits, and corrected for a slab of {DEPTH} µm. The simulated molecules move in 3-D "
         "in a cell 4 µm thick, bleach, and start a new track each time they enter the slab.",
         on_simulations,
         f"On real cells, the slow share is that of the states below {SLOW_BELOW} µm²/s. The "
