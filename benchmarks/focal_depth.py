@@ -100,8 +100,9 @@ def main() -> None:
         if name in cells
     )
     blocks = [
-        f"Default fits, and corrected for a slab of {DEPTH} µm. The simulated molecules move in 3-D "
-        "in a cell 4 µm thick, bleach, and start a new track each time they enter the slab.",
+        f"Default fits, and corrected for a slab of {DEPTH} µm. The simulated molecules move "
+        "in 3-D in a cell 4 µm thick, bleach, and start a new track each time they enter the "
+        "slab.",
         on_simulations,
         f"On real cells, the slow share is that of the states below {SLOW_BELOW} µm²/s. The "
         "published figures are Spot-On's bound fraction for Halo-CTCF, and saSPT's for Halo-NLS.",
