@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor
@@ -34,6 +35,11 @@ def dependants(model: pm.Model, variables: Sequence[Any]) -> list[Any]:
             if getattr(model.rvs_to_transforms.get(factor), "args_fn", None) is not None:
                 reached.add(factor)
     return found
+
+
+def _strict_arithmetic() -> Any:
+    """With fast math, two processes may compile one graph to code that rounds differently."""
+    return pytensor.config.change_flags(numba__fastmath=False)
 
 
 class ModelFactors:
@@ -77,20 +83,41 @@ class ModelFactors:
         used = set(ancestors(results))
         inputs = [value for value in model.value_vars if value in used]
         self.names = [value.name for value in inputs]
-        self._function = compile_graph(
-            [*inputs, *cotangents], results, mode=mode, on_unused_input="ignore", trust_input=True
-        )
+        with _strict_arithmetic():
+            self._function = compile_graph(
+                [*inputs, *cotangents],
+                results,
+                mode=mode,
+                on_unused_input="ignore",
+                trust_input=True,
+            )
+        self._compiled = False
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(self.__dict__ | {"_compiled": False})
+
+    def __setstate__(self, state: bytes) -> None:
+        with _strict_arithmetic():  # Unpickling links the function again.
+            self.__dict__ = cloudpickle.loads(state)
+
+    def _run(self, point: Point, cotangents: Sequence[np.ndarray]) -> list[np.ndarray]:
+        arguments = [*(point[name] for name in self.names), *cotangents]
+        if self._compiled:
+            return self._function(*arguments)
+        self._compiled = True
+        with _strict_arithmetic():  # numba compiles at the first call.
+            return self._function(*arguments)
 
     def __call__(self, point: Point) -> tuple[float, list[np.ndarray]]:
         """The log density and the outputs. Values must be arrays of their variable's dtype."""
-        results = self._function(*[point[name] for name in self.names], *self._zeros)
+        results = self._run(point, self._zeros)
         return float(results[0]), results[1 : 1 + self._n_outputs]
 
     def pullback(self, point: Point, cotangents: Sequence[np.ndarray]) -> np.ndarray:
         """The flat gradient of the log density plus the sum of each output times its cotangent."""
         if not self._zeros:
             return np.empty(0)
-        return self._function(*[point[name] for name in self.names], *cotangents)[-1]
+        return self._run(point, cotangents)[-1]
 
 
 def slice_sample(

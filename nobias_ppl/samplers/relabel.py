@@ -8,13 +8,15 @@ from nobias_ppl.posterior.counting import MIN_SHARE
 from nobias_ppl.samplers.hdp_block import HDPBlock
 
 
-def relabel(model: pm.Model, hdp: HDPBlock, aligned: xr.DataTree) -> xr.Dataset:
+def relabel(model: pm.Model, hdp: HDPBlock, aligned: xr.DataTree, lag: bool) -> xr.Dataset:
     """The posterior with the occupied components of each draw first, from slow to fast.
 
     It is left as it is if components have priors or roles of their own: then their labels mean
-    something, and a draw in another order would be a draw of another model.
+    something, and a draw in another order would be a draw of another model. With ``lag``, each
+    draw is described by the next draw's records.
     """
-    posterior, records = aligned["posterior"].to_dataset(), aligned["components"]
+    posterior, records = aligned["posterior"].to_dataset(), aligned["components"].to_dataset()
+    records = records.isel(draw=np.minimum(records["draw"].data + lag, records.sizes["draw"] - 1))
     component = model.named_vars_to_dims.get(hdp.weights.name, (None,))[0]
     axes = {
         name: [i for i, dim in enumerate(dims) if dim == component]

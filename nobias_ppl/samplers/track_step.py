@@ -27,6 +27,8 @@ class TrackStep(BlockStep):
 
     kind = "tracks"
     stats_dtypes_shapes: dict[str, Any]
+    records_lag = False
+    """Whether the records describe the point that a step receives, and not the one it returns."""
     sort_variables = True
     """Whether to put the components of the model's own variables in order, where that is sound."""
 
@@ -109,7 +111,7 @@ class TrackStep(BlockStep):
             aligned["tracks"] = links.tracks.to_dataset()
             aligned["steps"] = self._steps(aligned, links)
         if self.sort_variables:
-            aligned["posterior"] = relabel(self.model, self.hdp, aligned)
+            aligned["posterior"] = relabel(self.model, self.hdp, aligned, self.records_lag)
         return aligned
 
     def _steps(self, aligned: xr.DataTree, links: Links) -> xr.Dataset:

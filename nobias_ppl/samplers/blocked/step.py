@@ -85,6 +85,7 @@ class HDPHMMStep(TrackStep):
         self._concentrations = ConcentrationUpdate(model, hdp, likelihood)
         self._conjugate = ConjugateEmissions.find(model, likelihood)
         self._emission = None if self._conjugate else ModelFactors(model, [], outputs=emission)
+        self.records_lag = self._conjugate is not None
         self._gaussian = is_a(likelihood, GaussianStepsRV)
         self.sweeps = sweeps if self._gaussian else 1
         self.updates = {
