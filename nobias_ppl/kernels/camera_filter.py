@@ -12,7 +12,7 @@ import numpy as np
 
 from nobias_ppl.kernels import lanes
 from nobias_ppl.kernels.camera_moments import Camera, moments, moments_pullback
-from nobias_ppl.kernels.jit import inline, inner, kernel
+from nobias_ppl.kernels.jit import inline, inner, kernel, leaf
 
 TINY = 1e-300
 _FLUSH_ROWS = 512
@@ -79,7 +79,7 @@ def _gap_series(missing: Any, most: int, stay: float) -> tuple[Any, Any]:
     return series, slope
 
 
-@inner
+@leaf
 def _forward(
     axes: Any, data: Any, gaps: np.ndarray, first: int, last: int, tables: _Tables, tape: _Tape
 ) -> Any:

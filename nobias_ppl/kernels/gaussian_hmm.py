@@ -6,7 +6,7 @@ import numpy as np
 
 from nobias_ppl.kernels import hmm_reference, lanes
 from nobias_ppl.kernels.gaussian import log_emissions, whiten
-from nobias_ppl.kernels.jit import inner, kernel
+from nobias_ppl.kernels.jit import inner, kernel, leaf
 from nobias_ppl.kernels.packing import plan
 
 _NEGLIGIBLE = 1e-15
@@ -46,18 +46,47 @@ def pack_steps(steps: np.ndarray, starts: np.ndarray) -> PackedSteps:
     return PackedSteps(axes, steps, starts, packed, packing.blocks, packing.pieces, long_pieces)
 
 
+class _Tables(NamedTuple):
+    """The parameters in float32, with the transition matrix and its transpose in tiles."""
+
+    whitener: np.ndarray
+    constant: np.ndarray
+    initial: np.ndarray
+    forward: np.ndarray
+    backward: np.ndarray
+
+
+class _Scratch(NamedTuple):
+    """The working memory of one draw. All but ``members`` hold lanes."""
+
+    filtered: Any  # (time, states) of one block
+    weights: Any  # (states,)
+    product: Any  # (states + 3,)
+    chosen: Any  # (time,) one block's labels
+    moments: Any  # as in Labelling
+    members: np.ndarray  # (states, rows + blocks) a bit a lane, with a blank after each block
+
+
 @inner
-def _forward(
-    axes: Any,
-    data: Any,
-    whitener: np.ndarray,
-    constant: np.ndarray,
-    moves: np.ndarray,
-    filtered: Any,
-) -> tuple[float, bool]:
+def _tables(rows: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> _Tables:
+    whitener, constant = whiten(mean, covariance)
+    moves = np.zeros(rows.shape, np.float32)
+    for j in range(len(rows)):
+        for k in range(len(mean)):
+            moves[j, k] = rows[j, k] if rows[j, k] > _NEGLIGIBLE else 0
+    tiles = lanes.in_tiles(moves[:-1]), lanes.in_tiles(moves[:-1].T)
+    return _Tables(whitener.astype(np.float32), constant.astype(np.float32), moves[-1], *tiles)
+
+
+@leaf
+def _forward(axes: Any, data: Any, tables: _Tables, scratch: _Scratch) -> tuple[float, bool]:
     """Filter one block. Returns its log-likelihood, and whether float32 was enough."""
+    whitener, constant, initial, moves, _ = tables
+    filtered, weights, predicted = scratch[:3]
     dims, states = len(axes), len(constant)
     log_likelihood, sums, least = 0.0, lanes.full(0), lanes.full(1)
+    for k in range(states):
+        predicted[k] = lanes.full(initial[k])
     for t in range(len(data)):
         top = lanes.full(-np.inf)
         for k in range(states):
@@ -67,19 +96,18 @@ def _forward(
                 for b in range(a + 1):
                     white += whitener[k, a, b] * data[t, b]
                 exponent -= white * white
-            filtered[t, k] = exponent
+            weights[k] = exponent
             top = lanes.maximum(top, exponent)
         total, live = lanes.full(0), data[t, dims]
         for k in range(states):
-            predicted = lanes.full(0 if t else moves[states, k])
-            for j in range(states if t else 0):
-                predicted += moves[j, k] * filtered[t - 1, j]
-            filtered[t, k] = predicted * lanes.exp(live * (filtered[t, k] - top))
-            total += filtered[t, k]
+            weights[k] = predicted[k] * lanes.exp(live * (weights[k] - top))
+            total += weights[k]
         inverse = 1 / total
         for k in range(states):
-            probability = filtered[t, k] * inverse
+            probability = weights[k] * inverse
             filtered[t, k] = probability * lanes.greater(probability, _NEGLIGIBLE)
+        if t + 1 < len(data):
+            lanes.multiply(filtered[t], moves, lanes.full(0), predicted)
         least = lanes.minimum(total, least)
         sums += live * (top + lanes.log(total))
         if t % _FLUSH_ROWS == _FLUSH_ROWS - 1:
@@ -90,16 +118,67 @@ def _forward(
     )
 
 
+@leaf
+def _backward(
+    axes: Any,
+    data: Any,
+    uniforms: Any,
+    offset: int,
+    tables: _Tables,
+    scratch: _Scratch,
+    found: Labelling,
+) -> None:
+    """Draw one block's labels. Its rows start at ``offset`` in ``scratch.members``."""
+    filtered, drawn, onward, chosen, moments, members = scratch
+    dims, states = len(axes), len(drawn)
+    zero = lanes.full(0)
+    for j in range(states):
+        onward[j] = lanes.full(1)
+    for back in range(len(data)):
+        t = np.uint64(len(data) - 1 - back)  # Unsigned, so that no index is checked for a wrap.
+        live, row, running = data[t, dims], np.uint64(offset) + t, zero
+        for j in range(states):
+            drawn[j] = running = running + filtered[t, j] * onward[j]
+        # An idle lane's threshold is never reached, so it draws no state.
+        threshold, passed, label = running * uniforms[t] + 2 * (1 - live), zero, zero
+        for j in range(states):
+            reached = lanes.greater(drawn[j], threshold)
+            drawn[j] = here = reached - passed
+            passed = reached
+            members[j, row] = lanes.bits(here)
+            label += here * j
+            for a in range(dims):
+                weighted = here * data[t, a]
+                moments[j, dims, a] += weighted
+                for b in range(a + 1):
+                    moments[j, a, b] += weighted * data[t, b]
+        chosen[t] = label
+        if t:
+            lanes.multiply(drawn, tables.backward, 1 - live, onward)
+        if (offset + back) % _FLUSH_ROWS == 0:
+            _flush(moments, found)
+    for j in range(states):
+        found.counts[states, j] += lanes.count_bits(members[j, offset])
+
+
+@leaf
+def _flush(moments: Any, found: Labelling) -> None:
+    """Move the float32 sums into float64 before they lose digits."""
+    for k in range(len(moments)):
+        for a in range(moments.shape[1]):
+            for b in range(a + 1):
+                found.moments[k, a, b] += lanes.total(moments[k, a, b])
+                moments[k, a, b] = lanes.full(0)
+
+
 @inner
-def _uniforms(rng: Any, rows: int) -> np.ndarray:
-    """(rows, lanes) on [0, 1). Each call of the generator gives 53 bits: enough for two."""
-    doubles = rng.random(rows * lanes.WIDTH // 2)
-    halves = np.empty((2, len(doubles)), np.float32)
-    for index in range(len(doubles)):
-        scaled = doubles[index] * 2.0**24
-        halves[0, index] = np.floor(scaled) * 2.0**-24
-        halves[1, index] = np.floor((scaled - np.floor(scaled)) * 2.0**24) * 2.0**-24
-    return halves.reshape((rows, lanes.WIDTH))
+def _count_transitions(members: np.ndarray, counts: np.ndarray) -> None:
+    for j in range(len(members)):
+        for k in range(len(members)):
+            pairs = 0
+            for row in range(members.shape[1] - 1):
+                pairs += lanes.count_bits(np.uint32(members[j, row] & members[k, row + 1]))
+            counts[j, k] += pairs
 
 
 @inner
@@ -113,7 +192,6 @@ def _draw_exactly(
     log_likelihood = hmm_reference.forward(table, rows[-1], rows[:-1])
     hmm_reference.backward_sample(table, rows[:-1], rng.random(last - first), drawn, found.counts)
     for t in range(last - first):
-        found.moments[drawn[t], dims, dims] += 1
         for a in range(dims):
             found.moments[drawn[t], dims, a] += steps[t, a]
             for b in range(a + 1):
@@ -138,80 +216,39 @@ def draw_labels(
     """
     dims, states = len(data.axes), len(mean)
     found = Labelling(0.0, np.zeros((states + 1, states)), np.zeros((states, dims + 1, dims + 1)))
-    whitener, constant = whiten(mean, covariance)
-    whitener, constant = whitener.astype(np.float32), constant.astype(np.float32)
-    moves = np.zeros(rows.shape, np.float32)
-    for j in range(states + 1):
-        for k in range(states):
-            moves[j, k] = rows[j, k] if rows[j, k] > _NEGLIGIBLE else 0
+    tables = _tables(rows, mean, covariance)
     longest = data.blocks[1] if len(data.blocks) > 1 else 0
-    filtered, chosen = (
-        lanes.zeros((longest + 1, states)),
-        np.empty((longest, lanes.WIDTH), np.float32),
+    chosen = lanes.aligned_zeros(longest).reshape((longest, lanes.WIDTH))
+    scratch = _Scratch(
+        lanes.zeros((longest, states)),
+        lanes.zeros((states,)),
+        lanes.zeros((states + 3,)),
+        lanes.from_array(chosen),
+        lanes.zeros((states, dims + 1, dims + 1)),
+        np.zeros((states, len(data.packed) + len(data.blocks)), np.uint32),
     )
-    counts, moments = lanes.zeros((states + 1, states)), lanes.zeros((states, dims + 1, dims + 1))
-    packed, by_lane = lanes.from_array(data.packed), lanes.from_array(chosen)
-    uniforms = lanes.from_array(_uniforms(rng, len(data.packed)))
-    log_likelihood, pending, zero = 0.0, 0, lanes.full(0)
+    packed, uniforms = lanes.from_array(data.packed), lanes.uniforms(rng, len(data.packed))
+    log_likelihood, parameters = 0.0, (rows, mean, covariance)
     for block in range(len(data.blocks) - 1):
         first, last = data.blocks[block], data.blocks[block + 1]
-        gained, reliable = _forward(
-            data.axes, packed[first:last], whitener, constant, moves, filtered
-        )
-        log_likelihood += gained if reliable else 0.0
-        # From here on, filtered[t] is replaced by the drawn label: 1 for its state, else 0.
-        for k in range(states):
-            filtered[last - first, k] = zero
-        ended = lanes.full(1)
-        for t in range(last - first - 1 if reliable else -1, -1, -1):
-            for j in range(states):
-                onward = ended
-                for k in range(states):
-                    onward += moves[j, k] * filtered[t + 1, k]
-                filtered[t, j] *= onward
-            lanes.choose(filtered[t], uniforms[first + t])
-            live, label = packed[first + t, dims], zero
-            ended = 1 - live
-            for j in range(states):
-                here = filtered[t, j] * live
-                filtered[t, j] = here
-                label += here * j
-                for k in range(states):
-                    counts[j, k] += here * filtered[t + 1, k]
-                for a in range(dims + 1):
-                    weighted = here * packed[first + t, a]
-                    for b in range(a + 1):
-                        moments[j, a, b] += weighted * packed[first + t, b]
-                if t == 0:
-                    counts[states, j] += here
-            by_lane[t] = label
-            pending += 1
-            if pending == _FLUSH_ROWS:
-                pending = _flush(counts, moments, found)
+        steps, chances = packed[first:last], uniforms[first:last]
+        gained, reliable = _forward(data.axes, steps, tables, scratch)
+        if reliable:
+            log_likelihood += gained
+            _backward(data.axes, steps, chances, first + block, tables, scratch, found)
         for lane in range(lanes.WIDTH if len(labels) or not reliable else 0):
             piece = data.pieces[block, lane]
             if piece >= 0 and reliable:
+                start = np.uint64(data.starts[piece])
                 for t in range(data.starts[piece + 1] - data.starts[piece]):
-                    labels[data.starts[piece] + t] = np.int8(chosen[t, lane])
+                    labels[start + np.uint64(t)] = np.int8(chosen[t, lane])
             elif piece >= 0:
-                log_likelihood += _draw_exactly(
-                    rng, data, piece, (rows, mean, covariance), found, labels
-                )
-    _flush(counts, moments, found)
+                log_likelihood += _draw_exactly(rng, data, piece, parameters, found, labels)
     for piece in data.long_pieces:
-        log_likelihood += _draw_exactly(rng, data, piece, (rows, mean, covariance), found, labels)
+        log_likelihood += _draw_exactly(rng, data, piece, parameters, found, labels)
+    _flush(scratch.moments, found)
+    _count_transitions(scratch.members, found.counts)
+    for j in range(states + 1):
+        for k in range(states):
+            found.moments[k, dims, dims] += found.counts[j, k]
     return Labelling(log_likelihood, found.counts, found.moments)
-
-
-@inner
-def _flush(counts: Any, moments: Any, found: Labelling) -> int:
-    """Move the float32 sums into float64 before they lose digits."""
-    for k in range(len(moments)):
-        for j in range(len(counts)):
-            found.counts[j, k] += lanes.total(counts[j, k])
-            counts[j, k] = lanes.full(0)
-        for a in range(moments.shape[1]):
-            for b in range(a + 1):
-                found.moments[k, a, b] += lanes.total(moments[k, a, b])
-                moments[k, a, b] = lanes.full(0)
-    return 0

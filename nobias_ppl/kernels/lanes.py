@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
-from nobias_ppl.kernels.jit import inline, inner
+from nobias_ppl.kernels.jit import inline, inner, kernel
 
 WIDTH = 32
 LOG_FLOOR = -40.0
@@ -152,6 +152,21 @@ def total(_: Any, x: Any) -> Any:
 
 
 @intrinsic
+def bits(_: Any, x: Any) -> Any:
+    """A uint32 with one bit for each lane, which is set where ``x`` is positive."""
+
+    def emit(builder: Any, lanes: Any) -> Any:
+        return builder.bitcast(builder.fcmp_ordered(">", lanes, _fill(0)), ir.IntType(WIDTH))
+
+    return types.uint32(x), _codegen(emit)
+
+
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@intrinsic
 def from_array(_: Any, array: Any) -> Any:
     """A C-contiguous float32 array of shape (..., WIDTH), seen as an array of lanes."""
     if array.dtype != types.float32 or array.layout != "C":
@@ -175,8 +190,9 @@ def from_array(_: Any, array: Any) -> Any:
     return result(array), codegen
 
 
-@inner
-def _aligned_zeros(count: int) -> np.ndarray:
+@kernel
+def aligned_zeros(count: int) -> np.ndarray:
+    """Flat float32 room for ``count`` lanes. One that straddles cache lines loads at half speed."""
     padded = np.zeros((count + 1) * WIDTH, np.float32)
     skip = (64 - np.int64(padded.ctypes.data) % 64) % 64 // 4
     return padded[skip : skip + count * WIDTH]
@@ -188,7 +204,7 @@ def zeros(shape: tuple[int, ...]) -> Any:
     count = 1
     for length in shape:
         count *= length
-    return from_array(_aligned_zeros(count).reshape((*shape, WIDTH)))
+    return from_array(aligned_zeros(count).reshape((*shape, WIDTH)))
 
 
 @inline
@@ -203,3 +219,49 @@ def choose(weights: Any, uniform: Any) -> None:
         reached = greater(weights[index], threshold)
         weights[index] = reached - passed
         passed = reached
+
+
+@inner
+def in_tiles(matrix: np.ndarray) -> np.ndarray:
+    """A matrix as ``multiply`` takes it: float32 (tiles, rows, 4), four columns to a tile."""
+    rows, columns = matrix.shape
+    tiles = np.zeros(((columns + 3) // 4, rows, 4), np.float32)
+    for j in range(rows):
+        for k in range(columns):
+            tiles[k // 4, j, k % 4] = matrix[j, k]
+    return tiles
+
+
+@inline
+def multiply(vector: Any, tiles: np.ndarray, start: Any, out: Any) -> None:
+    """out = start + vector @ matrix. ``out`` needs room for four entries a tile.
+
+    Four sums at a time keep the processor busy, where one would wait on its own last term.
+    """
+    for tile in range(len(tiles)):
+        a = b = c = d = start
+        for j in range(tiles.shape[1]):
+            a += tiles[tile, j, 0] * vector[j]
+            b += tiles[tile, j, 1] * vector[j]
+            c += tiles[tile, j, 2] * vector[j]
+            d += tiles[tile, j, 3] * vector[j]
+        out[4 * tile], out[4 * tile + 1], out[4 * tile + 2], out[4 * tile + 3] = a, b, c, d
+
+
+@inner
+def uniforms(rng: Any, count: int) -> Any:
+    """``count`` lanes on [0, 1), from SplitMix64 (Steele, Lea and Flood 2014), seeded by ``rng``.
+
+    Each of its words depends only on a counter, so many are made at once. A word gives two numbers.
+    """
+    out = aligned_zeros(count)
+    upper, lower = out[: len(out) // 2], out[len(out) // 2 :]
+    seed, unit = np.uint64(rng.random() * 2.0**53), np.float32(2.0**-24)
+    for index in range(len(upper)):
+        word = seed + np.uint64(index + 1) * np.uint64(0x9E3779B97F4A7C15)
+        word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        word ^= word >> np.uint64(31)
+        upper[index] = np.float32(word >> np.uint64(40)) * unit
+        lower[index] = np.float32(word & np.uint64(2**24 - 1)) * unit
+    return from_array(out.reshape((count, WIDTH)))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nobias_ppl.kernels.lanes import WIDTH
+from nobias_ppl.kernels.lanes import WIDTH, aligned_zeros
 
 
 class Packing(NamedTuple):
@@ -24,7 +24,8 @@ class Packing(NamedTuple):
 
     def pack(self, values: np.ndarray) -> np.ndarray:
         """(steps, channels) to float32 (rows, channels, lanes), with zeros in idle lanes."""
-        packed = np.zeros((self.blocks[-1], values.shape[1], WIDTH), np.float32)
+        rows, channels = self.blocks[-1], values.shape[1]
+        packed = aligned_zeros(rows * channels).reshape(rows, channels, WIDTH)
         packed[self.cells // WIDTH, :, self.cells % WIDTH] = values[self.steps]
         return packed
 

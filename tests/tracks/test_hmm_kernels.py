@@ -98,6 +98,18 @@ def test_label_draws_follow_the_enumerated_posterior(in_lanes):
         assert tails.min() > stats.norm.sf(Z_LIMIT)
 
 
+def test_labels_of_equal_steps_are_independent_between_tracks_and_between_draws():
+    """With ten alike states, each label is a digit of its uniform number."""
+    n, rng, rows = 64_000, np.random.default_rng(8), np.full((11, 10), 0.1)
+    packed, labels = pack_steps(np.zeros((n, 1)), np.arange(n + 1)), np.empty((2, n), np.int8)
+    for drawn in labels:
+        draw_labels(rng, packed, rows, np.zeros((10, 1)), np.ones((10, 1, 1)), drawn)
+    # Neighbouring lanes, the two halves of one random word, and two calls.
+    for first, second in (labels[0].reshape(-1, 2).T, labels[0].reshape(2, -1), labels):
+        pairs = np.bincount(10 * first + second, minlength=100)
+        assert stats.chisquare(pairs).pvalue > stats.norm.sf(Z_LIMIT)
+
+
 @pytest.mark.parametrize("dims", [1, 2, 3])
 def test_ragged_tracks_match_hmmlearn_and_their_own_labels(dims):
     rows, mean, covariance = parameters(5, dims)
