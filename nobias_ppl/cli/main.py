@@ -1,6 +1,7 @@
 """The ``nobias`` command: choose a subcommand, run it, and turn failures into plain messages."""
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -55,8 +56,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Chains are the parallel unit. BLAS threads under them only compete for the same cores.
     for variable in _THREAD_LIMITS:
         os.environ.setdefault(variable, "1")
-    # Importing PyMC makes millions of lasting objects, which the collector would scan many times.
+    # Importing PyMC makes millions of lasting objects. The collector would scan them many times,
+    # and free them one by one at the exit.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a log's encoding may lack µ or α
     args = build_parser(words[0] if words else None).parse_args(words or ["--help"])

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which survive colour blindness, then some of Paul Tol's.
 _COLORS = (
@@ -18,7 +21,7 @@ class Plot:
     """A figure, saved as ``figures/NAME.png`` and ``.svg``. The caption says how to read it."""
 
     name: str
-    figure: Figure
+    figure: "Figure"
     caption: str
 
 
@@ -64,8 +67,10 @@ def color(index: int) -> str:
     return _COLORS[index % len(_COLORS)]
 
 
-def new_figure(width: float = 9.0, height: float = 3.4) -> Figure:
+def new_figure(width: float = 9.0, height: float = 3.4) -> "Figure":
     """A figure, in inches, that pyplot does not know of. The page is 9 inches wide."""
+    from matplotlib.figure import Figure  # A run without a report only formats numbers here.
+
     return Figure(figsize=(width, height), layout="constrained")
 
 

@@ -52,7 +52,8 @@ class HDPHMMStep(TrackStep):
     draws its own dispersed start.
 
     Args:
-        sweeps: sweeps for each draw. All but one visit only the occupied states.
+        sweeps: sweeps for each draw. All but one visit only the occupied states. By default
+            there are 12, and 25 once a run outlasts its first check, as one that mixes slowly does.
     """
 
     name = "hdp_hmm"
@@ -62,7 +63,7 @@ class HDPHMMStep(TrackStep):
     stats_dtypes_shapes = {"sweeps": (int, []), "log_likelihood": (float, [])}
 
     def __init__(
-        self, vars: Any = None, *, model: pm.Model | None = None, sweeps: int = 25
+        self, vars: Any = None, *, model: pm.Model | None = None, sweeps: int | None = None
     ) -> None:
         model = pm.modelcontext(model)
         likelihood, *more = _likelihoods(model) or [None]
@@ -87,7 +88,7 @@ class HDPHMMStep(TrackStep):
         self._emission = None if self._conjugate else ModelFactors(model, [], outputs=emission)
         self.records_lag = self._conjugate is not None
         self._gaussian = is_a(likelihood, GaussianStepsRV)
-        self.sweeps = sweeps if self._gaussian else 1
+        self.sweeps = sweeps
         self.updates = {
             **{
                 v.name: "slice sampling, transitions integrated out"
@@ -112,7 +113,7 @@ class HDPHMMStep(TrackStep):
             if ideal or not self._gaussian
             else NeighbourProducts(self.data.steps, links.starts)
         )
-        self.seconds_per_draw = 2e-3 + 1e-8 * self.sweeps * len(links.point)
+        self.seconds_per_draw = 2e-3 + 2e-7 * len(links.point)
 
     @classmethod
     def claims(cls, model: pm.Model) -> bool:
@@ -139,9 +140,7 @@ class HDPHMMStep(TrackStep):
         stats: dict[str, Any] = {"log_likelihood": labelling.log_likelihood, "sweeps": 1}
         stats |= {f"component_{name}": value for name, value in self._record(state, labels).items()}
         if self._gaussian:
-            state, labelling = self._sweep(
-                point, state, labelling, self.tune and iteration in _MERGE_AT, stats
-            )
+            state, labelling = self._sweep(point, state, labelling, iteration, stats)
 
         # Steps 3 to 5. π comes last, because the others were drawn with it integrated out.
         hyper, tables = self._concentrations.update(point, labelling.counts, state.weights, rng)
@@ -177,7 +176,7 @@ class HDPHMMStep(TrackStep):
         point: Point,
         state: Parameters,
         labelling: Labelling,
-        merge: bool,
+        iteration: int,
         stats: dict[str, Any],
     ) -> tuple[Parameters, Labelling]:
         hyper = self._concentrations.values(point)
@@ -192,9 +191,10 @@ class HDPHMMStep(TrackStep):
                 self.rng, self.data, state, hyper, prior, conjugate, labelling, times
             )
 
-        if merge:
+        if self.tune and iteration in _MERGE_AT:
             state, labelling = merge_duplicates(state, labelling, sweep, hyper.weights)
-        sweep(state, labelling, self.sweeps - 1)
+        late = iteration >= self.default_tune_steps + self.first_draws
+        sweep(state, labelling, (self.sweeps or (25 if late else 12)) - 1)
         return state, labelling
 
     def _record(self, state: Parameters, labels: np.ndarray) -> dict[str, np.ndarray]:
