@@ -28,9 +28,9 @@ def fixed_subspace():
     """Proper priors that owe nothing to the data, with a positivity limit that binds."""
     priors = []
     for count in range(2, MAX_FACTORS + 1):
-        limits = np.full((1, count - 1), 0.5)
+        limits = np.full((count - 1, 1), 0.5)
         prior = normal_prior(np.eye(count)[:, 1:], variance=1.0)
-        prior = prior._replace(limits=limits, limit_norms=np.linalg.norm(limits, axis=1))
+        prior = prior._replace(limits=limits, limit_norms=np.linalg.norm(limits, axis=0))
         priors.append(prior._replace(log_constant=log_prior_mass(prior, 200_000)))
     return nb.Subspace.fixed(N_SAMPLES, N_GENES, priors)
 

@@ -9,6 +9,7 @@ import numpy as np
 from numba import njit
 
 from nobias_ppl.kernels.truncated_normal import draw_truncated
+from nobias_ppl.kernels.unmixing_faces import rock_faces
 from nobias_ppl.kernels.unmixing_scores import (
     SMALLEST_SCORE,
     Samples,
@@ -187,7 +188,9 @@ def stretch_edges(
             for k in range(n_axes):
                 vertices[r, k] += math.expm1(new_gap - gap) * (old[k] - vertices[s, k])
             proposed = density_within_limits(vertices, prior)
-            if accepts(rng, log_ratio + proposed - density) and is_positive(vertices[r], prior):
+            if accepts(rng, log_ratio + proposed - density) and (
+                new_gap < gap or is_positive(vertices[r], prior)  # The limits are convex.
+            ):
                 density = proposed
                 accepted += 1
                 surplus += not exponential
@@ -260,12 +263,13 @@ def sweep(
     prior: VertexPrior,
     imbalance_sd: float,
     stretch_step: float,
-) -> tuple[float, float, float]:
-    """Every move once. Returns the share of vertex moves accepted, then ``stretch_edges``' two."""
+) -> tuple[float, float, float, float]:
+    """Every move once. Returns vertex and face acceptance, then ``stretch_edges``' two."""
     alpha = dirichlet_parameters(samples, imbalance)
     update_scores(rng, vertices, scores, alpha, samples)
     moved = update_vertices(rng, vertices, scores, samples, prior)
+    rocked = rock_faces(rng, vertices, scores, alpha, prior)
     stretched, surplus = stretch_edges(rng, vertices, scores, alpha, prior, stretch_step)
     if imbalance_sd > 0:
         update_imbalance(rng, scores, imbalance, samples, imbalance_sd)
-    return moved, stretched, surplus
+    return moved, rocked, stretched, surplus

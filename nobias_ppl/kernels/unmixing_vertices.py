@@ -13,6 +13,7 @@ from numba import njit
 from nobias_ppl.kernels.truncated_normal import draw_truncated
 
 UNEVENNESS_KNOTS = 128
+_LIMITS_AT_ONCE = 512
 
 
 def unevenness_knots() -> np.ndarray:
@@ -25,7 +26,7 @@ class VertexPrior(NamedTuple):
 
     mean: np.ndarray  # (R, K)
     variance: float
-    limits: np.ndarray  # (limits, K): 1 + limit · t >= 0 at every vertex t. Longest first
+    limits: np.ndarray  # (K, limits): 1 + limit · t >= 0 at every vertex t. Longest first
     limit_norms: np.ndarray  # (limits,)
     slopes: np.ndarray  # (K, genes): the genes that vote on the vertices
     slope_errors: np.ndarray  # (genes,): the standard error of each of a gene's slopes
@@ -41,13 +42,19 @@ def is_positive(vertex: np.ndarray, prior: VertexPrior) -> bool:
     for position in vertex:
         length += position * position
     length = math.sqrt(length)
-    for g in range(len(prior.limits)):
-        if prior.limit_norms[g] * length < 1:
+    levels = np.empty(_LIMITS_AT_ONCE)
+    for first in range(0, len(prior.limit_norms), _LIMITS_AT_ONCE):
+        if prior.limit_norms[first] * length < 1:
             break  # By Cauchy-Schwarz, no shorter limit can bind.
-        level = 1.0
-        for k in range(len(vertex)):
-            level += prior.limits[g, k] * vertex[k]
-        if level < 0:
+        levels[:] = 1.0
+        for k, position in enumerate(vertex):
+            slopes = prior.limits[k, first : first + _LIMITS_AT_ONCE]
+            for g in range(len(slopes)):
+                levels[g] += slopes[g] * position
+        broken = 0
+        for g in range(_LIMITS_AT_ONCE):
+            broken += levels[g] < 0
+        if broken:
             return False
     return True
 
@@ -183,13 +190,13 @@ def draw_vertices(rng: np.random.Generator, prior: VertexPrior) -> np.ndarray:
     vertices = np.zeros(prior.mean.shape)
     sd = math.sqrt(prior.variance)
     for r in range(len(vertices)):
-        levels = np.ones(len(prior.limits))
+        levels = np.ones(len(prior.limit_norms))
         for _ in range(50 if len(levels) else 1):
             for k in range(vertices.shape[1]):
                 mean = prior.mean[r, k]
                 lower, upper = mean - 40 * sd, mean + 40 * sd
                 for g in range(len(levels)):
-                    slope = prior.limits[g, k]
+                    slope = prior.limits[k, g]
                     levels[g] -= slope * vertices[r, k]
                     if slope > 0:
                         lower = max(lower, -levels[g] / slope)
@@ -198,5 +205,5 @@ def draw_vertices(rng: np.random.Generator, prior: VertexPrior) -> np.ndarray:
                 standard = draw_truncated(rng, (lower - mean) / sd, (upper - mean) / sd)
                 vertices[r, k] = mean + sd * standard
                 for g in range(len(levels)):
-                    levels[g] += prior.limits[g, k] * vertices[r, k]
+                    levels[g] += prior.limits[k, g] * vertices[r, k]
     return vertices

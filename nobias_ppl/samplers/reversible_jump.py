@@ -24,6 +24,7 @@ from nobias_ppl.samplers.unmixing_pilots import WITHIN_REACH, run_pilots
 from nobias_ppl.samplers.unmixing_target import State, Target, mixtures_in
 
 JUMPS = ("birth", "death", "switch")
+_SWEEP_MOVES = ("vertex", "face", "stretch")
 _MONITORED_SAMPLES = 24
 _SCORE_PROPOSALS = 4
 _RESCUE_DRAW = 10
@@ -36,7 +37,8 @@ class ReversibleJump(BlockStep):
 
     Args:
         vars: the scalars to take besides the block. By default, all that it descends from.
-        sweeps: sweeps at a fixed number of factors in each draw. By default 2 R + 2.
+        sweeps: sweeps at a fixed number of factors in each draw. By default R + 1, and up to four
+            times that as a run grows long, since it then mixes slowly and every draw is stored.
         jumps: births, deaths or switches tried in each draw.
         pilot_sweeps: the length of the runs that shape the jumps' proposals.
     """
@@ -50,8 +52,7 @@ class ReversibleJump(BlockStep):
         "first_n_factors": (int, []),
         "sweeps": (int, []),
         "mean_noise_variance": (float, []),
-        "vertex_acceptance": (float, []),
-        "stretch_acceptance": (float, []),
+        **{f"{move}_acceptance": (float, []) for move in _SWEEP_MOVES},
         **{f"{move}_{what}": (int, []) for move in JUMPS for what in ("tried", "accepted")},
     }
 
@@ -75,7 +76,9 @@ class ReversibleJump(BlockStep):
             )
         super().__init__([*jumped, *target.scalars], model)
         self.updates = {rv.name: "slice sampling and reversible jump" for rv in target.scalars}
-        self.updates |= {rv.name: "Gibbs, stretch and reversible jump" for rv in target.blocks}
+        self.updates |= {
+            rv.name: "Gibbs, face, stretch and reversible jump" for rv in target.blocks
+        }
         if target.imbalance in target.blocks:
             self.updates[target.imbalance.name] = "Metropolis and reversible jump"
         if target.counted:
@@ -122,19 +125,21 @@ class ReversibleJump(BlockStep):
 
         if self.tune and self.memory["draws"] == _RESCUE_DRAW:
             state = self._rescue(state)
-        tuning, rates = self.tunings[state.count], np.zeros(2)
+        tuning, rates = self.tunings[state.count], np.zeros(len(_SWEEP_MOVES))
         prior = target.subspace.candidates[state.count].prior
         swap_labels(rng, state.vertices, state.scores, state.imbalance, prior)
-        sweeps = 2 * state.count + 2 if self.sweeps is None else self.sweeps
+        checks = (self.memory["draws"] - 1) // (self.default_tune_steps + self.first_draws)
+        sweeps = (state.count + 1) * min(checks + 1, 4) if self.sweeps is None else self.sweeps
         for done in range(1, sweeps + 1):
-            rates += sweep_block(rng, target, state, tuning.stretch_step)[:2]
+            rates += sweep_block(rng, target, state, tuning.stretch_step)[:-1]
             for name, width in tuning.widths.items():
                 # The concentration and the simplex's size hold each other back. The noise does not.
                 if name in target.score_scalars:
                     state = update_concentration(rng, target, state, name, width)
                 elif done == sweeps:
                     update_scalar(rng, target, state, name, width)
-        stats["vertex_acceptance"], stats["stretch_acceptance"] = rates / max(sweeps, 1)
+        for move, rate in zip(_SWEEP_MOVES, rates, strict=True):
+            stats[f"{move}_acceptance"] = rate / max(sweeps, 1)
         stats.update(
             n_factors=state.count,
             first_n_factors=self.memory["first"],

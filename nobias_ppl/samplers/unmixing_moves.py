@@ -70,7 +70,7 @@ class Tuning:
 
 def sweep_block(
     rng: np.random.Generator, target: Target, state: State, stretch_step: float
-) -> tuple[float, float, float]:
+) -> tuple[float, float, float, float]:
     """Move the vertices, scores and imbalance. Returns the kernel's rates."""
     prior = target.subspace.candidates[state.count].prior
     arrays = state.vertices, state.scores, state.imbalance

@@ -88,7 +88,7 @@ def _run(
     reference, vectors = state.vertices.copy(), []
     for done in range(1, n_sweeps + 1):
         rate = max(0.03, 2 / (done + 5))
-        surplus = sweep_block(rng, target, state, stretch_step)[2]
+        surplus = sweep_block(rng, target, state, stretch_step)[-1]
         stretch_step = min(stretch_step * np.exp(2 * rate * surplus), 10.0)
         for name, width in widths.items():
             if name in target.score_scalars or done % 2:

@@ -113,7 +113,7 @@ def normal_prior(mean: np.ndarray, variance: float = 100.0) -> VertexPrior:
     return VertexPrior(
         mean=np.ascontiguousarray(mean, dtype=float),
         variance=float(variance),
-        limits=np.zeros((0, n_axes)),
+        limits=np.zeros((n_axes, 0)),
         limit_norms=np.zeros(0),
         slopes=np.zeros((n_axes, 0)),
         slope_errors=np.zeros(0),

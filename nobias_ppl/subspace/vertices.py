@@ -40,13 +40,13 @@ def paper_candidate(axes: Axes, n_factors: int, hopeless: bool) -> Candidate:
     limits = axes.loadings[:, :n_axes] / (np.maximum(axes.mean, 0) + slack)[:, None]
     norms = np.linalg.norm(limits, axis=1)
     order = np.argsort(-norms)
-    prior = prior._replace(limits=np.ascontiguousarray(limits[order]), limit_norms=norms[order])
+    prior = prior._replace(limits=np.ascontiguousarray(limits[order].T), limit_norms=norms[order])
     start = prior.mean.copy()
     if not hopeless:
         # With sparse signatures, little room is left between the samples and the limits.
-        start = tightest_simplex(points, start, _coordinate_noise(axes, n_axes), prior.limits)[0]
+        start = tightest_simplex(points, start, _coordinate_noise(axes, n_axes), limits)[0]
     for vertex in start:
-        vertex /= max(1, 1.000001 * (-prior.limits @ vertex).max())
+        vertex /= max(1, 1.000001 * (-limits @ vertex).max())
     prior = prior._replace(log_constant=log_prior_mass(prior))
     return Candidate(prior, start, np.zeros(n_samples, bool))
 
@@ -62,9 +62,9 @@ def log_prior_mass(prior: VertexPrior, n_rays: int = 2000) -> float:
     rays = rng.normal(size=(n_rays // 2, n_axes))
     rays = np.vstack([rays, -rays]) / np.tile(np.linalg.norm(rays, axis=1), 2)[:, None]
     steepest = np.full(len(rays), 1e-9)
-    for first in range(0, len(prior.limits), 512):
+    for first in range(0, len(prior.limit_norms), 512):
         open_rays = steepest < prior.limit_norms[first]
-        reached = (-rays[open_rays] @ prior.limits[first : first + 512].T).max(axis=1, initial=0)
+        reached = (-rays[open_rays] @ prior.limits[:, first : first + 512]).max(axis=1, initial=0)
         steepest[open_rays] = np.maximum(steepest[open_rays], reached)
     mass = chi.cdf(1 / steepest / sd, n_axes)
     points = rays * sd * chi.ppf(mass * rng.random(len(rays)), n_axes)[:, None]
@@ -139,7 +139,7 @@ def robust_candidate(axes: Axes, voters: np.ndarray, n_factors: int, hopeless: b
     if members.any() and _seem_pure(members, objection, _contamination(axes, corners), clean):
         return Candidate(plain, corners, members.any(axis=1), inflation)
     if clean and not hopeless:
-        tight, fit = tightest_simplex(points, extremes, noise_sd, plain.limits)
+        tight, fit = tightest_simplex(points, extremes, noise_sd, plain.limits.T)
         if _fill_a_smaller_simplex(n_samples, tight, fit, voted):
             return Candidate(plain, tight, impure, inflation)
     # The vote's height is not comparable between numbers of axes, so its peak is put at zero.

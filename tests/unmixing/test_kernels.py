@@ -6,8 +6,14 @@ from scipy import stats
 from sklearn.decomposition._pca import _assess_dimension
 
 from nobias_ppl.kernels.truncated_normal import draw_truncated, log_mass
+from nobias_ppl.kernels.unmixing_faces import rock_faces
 from nobias_ppl.kernels.unmixing_scores import Samples, integrate_scores
-from nobias_ppl.kernels.unmixing_vertices import draw_vertices, gene_vote, unevenness_knots
+from nobias_ppl.kernels.unmixing_vertices import (
+    draw_vertices,
+    gene_vote,
+    is_positive,
+    unevenness_knots,
+)
 from nobias_ppl.posterior.alignment import aligned_factors
 from nobias_ppl.posterior.psrf import psrf
 from nobias_ppl.subspace.occam import minka_evidence
@@ -24,6 +30,41 @@ def test_truncated_normal_matches_scipy(limits):
     assert stats.kstest(draws, law.cdf).pvalue > 1e-3
     expected = stats.norm.logpdf(draws[0]) - law.logpdf(draws[0])
     assert log_mass(lower, upper - lower) == pytest.approx(expected, abs=1e-3)
+
+
+def test_positivity_agrees_with_checking_every_limit():
+    rng = np.random.default_rng(0)
+    limits = rng.normal(size=(1300, 6))
+    limits = limits[np.argsort(-np.linalg.norm(limits, axis=1))]
+    prior = normal_prior(np.eye(7, 6))
+    prior = prior._replace(limits=limits.T.copy(), limit_norms=np.linalg.norm(limits, axis=1))
+    vertices = rng.normal(0, 0.13, (2000, 6))
+    expected = (1 + vertices @ limits.T >= 0).all(axis=1)
+    assert 0.2 < expected.mean() < 0.8
+    assert [is_positive(vertex, prior) for vertex in vertices] == list(expected)
+
+
+@pytest.mark.parametrize("alpha", [[1.0, 1, 1], [0.8, 1.5, 3, 1.2]])
+def test_rocking_the_faces_keeps_the_samples_in_place_and_the_prior_as_it_is(alpha):
+    rng, count, n = np.random.default_rng(0), len(alpha), 4000
+    prior = normal_prior(np.eye(count, count - 1), 1.0)
+    prior = prior._replace(limits=np.eye(count - 1, 1), limit_norms=np.ones(1))
+    vertices = rng.normal(prior.mean, 1, (4 * n, count, count - 1))
+    vertices = vertices[vertices[..., 0].min(axis=1) > -1][:n]
+    scores, alphas = rng.dirichlet(alpha, (n, 12)), np.tile(alpha, (12, 1))
+
+    def statistics():
+        edge = np.linalg.norm(vertices[:, 0] - vertices[:, 1], axis=1)
+        return np.column_stack([np.log(scores.min(axis=1)), scores.mean(axis=1), np.log(edge)])
+
+    before, positions = statistics(), scores @ vertices
+    for pair in zip(vertices, scores, strict=True):
+        for _ in range(10):
+            rock_faces(rng, *pair, alphas, prior)
+    change = statistics() - before
+    np.testing.assert_allclose(scores @ vertices, positions, atol=1e-9)
+    assert vertices[..., 0].min() > -1 and (change[:, 0].std() > before[:, 0].std())
+    assert (np.abs(change.mean(axis=0)) < 4 * stats.sem(change)).all()
 
 
 @pytest.mark.parametrize("concentration", [0.3, 1.0, 4.0])
@@ -81,7 +122,7 @@ def test_truncated_prior_has_the_mass_and_draws_of_rejection():
     rng = np.random.default_rng(0)
     limits = np.array([[0.9, 0.2], [-0.3, 0.6], [-0.1, -0.4]])
     prior = normal_prior(np.array([[1.0, 0], [0, 1], [-1, -1]]), 4.0)
-    prior = prior._replace(limits=limits, limit_norms=np.linalg.norm(limits, axis=1))
+    prior = prior._replace(limits=limits.T.copy(), limit_norms=np.linalg.norm(limits, axis=1))
     free = rng.normal(prior.mean, 2, (200_000, 3, 2))
     inside = (1 + free @ limits.T >= 0).all(axis=2)
     assert log_prior_mass(prior, 100_000) == pytest.approx(np.log(inside.mean(0)).sum(), abs=0.02)

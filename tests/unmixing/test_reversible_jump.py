@@ -25,7 +25,7 @@ def tiny_subspace(n_samples=3, limit=False, vote=False):
     priors = [normal_prior(mean, 1.0) for mean in MEANS.values()]
     for k, prior in enumerate(priors, start=1):
         if limit:
-            prior = prior._replace(limits=np.eye(k)[:1], limit_norms=np.ones(1))
+            prior = prior._replace(limits=np.eye(k, 1), limit_norms=np.ones(1))
             prior = prior._replace(log_constant=log_prior_mass(prior, 200_000))
         if vote:
             slopes = np.random.default_rng(0).uniform(-0.4, 0.4, (k, 8))
