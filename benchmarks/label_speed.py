@@ -17,8 +17,10 @@ from nobias_ppl.kernels.gaussian import log_emissions
 from nobias_ppl.kernels.gaussian_hmm import draw_labels, pack_steps
 
 STATES = 10
+ROUNDS = 5
 METHOD = (
-    "Nanoseconds of CPU time for each step, the best of 8 repeats, on one core and in float32. "
+    "Nanoseconds of CPU time for each step, on one core and in float32. The two take turns for "
+    f"{ROUNDS} rounds of 8 repeats, and each keeps its best. "
     "Ours includes the emissions, the random numbers, the labels and their sufficient statistics. "
     "dynamax is handed the emissions, and its tracks are batched by length."
 )
@@ -33,21 +35,21 @@ def compare(name, tracks, python):
     timer = timeit.Timer(
         lambda: draw_labels(rng, data, rows, mean, covariance, labels), timer=time.process_time
     )
-    row = {
-        "Tracks": name,
-        "Steps": len(steps),
-        "nobias": min(timer.repeat(8, 50)) / 50 / len(steps) * 1e9,
-    }
-    if not python:
-        return row | {"dynamax": "not run"}
+    ours, theirs = [], []
     with tempfile.TemporaryDirectory() as folder:
         path, table = Path(folder) / "input.npz", log_emissions(steps, mean, covariance)
         np.savez(
             path, rows=rows.astype(np.float32), table=table.astype(np.float32), starts=links.starts
         )
         script = Path(__file__).parent / "peers" / "time_dynamax_labels.py"
-        theirs = float(subprocess.check_output([python, script, path])) / len(steps) * 1e9
-    return row | {"dynamax": theirs, "Ratio": theirs / row["nobias"]}
+        for _ in range(ROUNDS):
+            ours.append(min(timer.repeat(8, 50)) / 50)
+            if python:
+                theirs.append(float(subprocess.check_output([python, script, path])))
+    row = {"Tracks": name, "Steps": len(steps), "nobias": min(ours) / len(steps) * 1e9}
+    if not python:
+        return row | {"dynamax": "not run"}
+    return row | {"dynamax": min(theirs) / len(steps) * 1e9, "Ratio": min(theirs) / min(ours)}
 
 
 def main():

@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--batches", type=int, default=20_000, help="of 256 simulated tracks")
     parser.add_argument(
-        "--experiments", type=int, default=300, help="fits that pooling learns from"
+        "--experiments", type=int, default=600, help="fits that pooling learns from"
     )
     parser.add_argument(
         "--pooling-only", action="store_true", help="keep the network.npz that is in --out"
