@@ -41,9 +41,16 @@ RATIOS = (
     (CAMERA, "hmmlearn", "cpu_seconds", "at most 1.3"),
     (PAPER, "vbSPT", "cpu_seconds", "at most 0.33"),
     (CAMERA, TWO_CORES, "wall_seconds", "at least 1.7"),
+    (CAMERA, TWO_CORES, "sampling_seconds", None),
 )
+MEASURES = {
+    "cpu_seconds": "CPU time",
+    "wall_seconds": "wall time",
+    "sampling_seconds": "wall time of the sampling alone",
+}
 METHOD = (
-    "Times are of the whole process, with one BLAS thread. nobias runs four chains to "
+    "Times are of the whole process, with one BLAS thread. The tools take turns, and each keeps "
+    "its fastest round. nobias runs four chains to "
     "convergence, with warm caches and without report or classifier. vbSPT searches down from 10 "
     "states, twice, under Octave with its C kernels. ExTrack (one start), hmmlearn and dynamax "
     "(three starts) are told the number of states. saSPT's spectrum is cut between the true D "
@@ -63,6 +70,7 @@ def parse_arguments() -> argparse.Namespace:
         variable = f"NOBIAS_{tool.upper()}"
         default = os.environ.get(variable)
         add(f"--{tool.lower()}", type=Path, default=default, help=f"{what} (or ${variable})")
+    add("--rounds", type=int, default=3, help="times to run each tool (default 3)")
     add("--smaug-sweeps", type=int, help="SMAUG runs only if given; its own 10000 take days")
     add("--vbspt-result", type=Path, metavar="MAT", help="a result that vbSPT saved in MATLAB")
     add("--vbspt-unit", choices=("um", "nm"), help="the length unit behind that result")
@@ -71,6 +79,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.tracks and not args.out:
         parser.error("--tracks needs --out")
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
     if args.vbspt_result and not args.vbspt_unit:
         parser.error("--vbspt-result needs --vbspt-unit, because the file does not record it")
     return args
@@ -85,8 +95,11 @@ def run_ours(
         cost = common.run_measured(command, stdout=subprocess.DEVNULL)
         summary = json.loads((Path(folder) / "summary.json").read_text())
         record = score(read_ours(Path(folder), tracks), truth) | asdict(cost)
-    ess = summary["diagnostics"]["min_ess_bulk"]
-    return record | {"converged": summary["converged"], "ess_per_second": ess / cost.cpu_seconds}
+    return record | {
+        "converged": summary["converged"],
+        "ess_per_second": summary["diagnostics"]["min_ess_bulk"] / cost.cpu_seconds,
+        "sampling_seconds": summary["diagnostics"]["sampling_seconds"],
+    }
 
 
 def run_peer(
@@ -99,6 +112,22 @@ def run_peer(
     except adapters.NotRun as reason:
         return {"not_run": str(reason)}
     return score(answer, truth) | asdict(cost)
+
+
+def one_round(
+    args: argparse.Namespace, words: list[str], tracks: Tracks, truth: Answer | None
+) -> dict[str, Any]:
+    measured = {
+        CAMERA: run_ours(words, tracks, truth),
+        PAPER: run_ours([*words, "--model", "paper"], tracks, truth),
+        TWO_CORES: run_ours(words, tracks, truth, cores=2),
+        "vbSPT": run_peer(partial(adapters.run_vbspt, tracks=tracks), args.vbspt, truth),
+    }
+    D = measured[CAMERA]["D"] if truth is None else truth.D
+    for tool in IN_PYTHON:
+        call = partial(adapters.run_python_peer, tool.lower(), tracks=tracks, D=D)
+        measured[tool] = run_peer(call, getattr(args, tool.lower()), truth)
+    return measured
 
 
 def measure(args: argparse.Namespace) -> dict[str, Any]:
@@ -119,24 +148,22 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
 
     words = [str(path)]
     words += [f"--{k.replace('_', '-')}={v}" for k, v in keywords.items() if v is not None]
-    measured = {}
-    for tool, model in ((CAMERA, "camera"), (PAPER, "paper")):
-        run_ours(
-            [*words, "--model", model, "--draws=10", "--tune=10"], tracks, None
-        )  # warms caches
-        measured[tool] = run_ours([*words, "--model", model], tracks, truth)
-    measured[TWO_CORES] = run_ours(words, tracks, truth, cores=2)
-    measured["vbSPT"] = run_peer(partial(adapters.run_vbspt, tracks=tracks), args.vbspt, truth)
+    if args.set.endswith("aniso") and not args.tracks:
+        words.append("--anisotropic")
+    for model in ("camera", "paper"):  # warms the caches
+        run_ours([*words, "--model", model, "--draws=10", "--tune=10"], tracks, None)
+    rounds = [one_round(args, words, tracks, truth) for _ in range(args.rounds)]
+    measured = {
+        tool: min((found[tool] for found in rounds), key=lambda r: r.get("wall_seconds", np.inf))
+        for tool in rounds[0]
+    }
     measured["SMAUG"] = {"not_run": "it needs days under Octave; see --smaug-sweeps"}
     if args.smaug_sweeps:
         smaug = partial(adapters.run_smaug, tracks=tracks, sweeps=args.smaug_sweeps)
         measured["SMAUG"] = run_peer(smaug, args.smaug, truth)
-    D = measured[CAMERA]["D"] if truth is None else truth.D
-    for tool in IN_PYTHON:
-        call = partial(adapters.run_python_peer, tool.lower(), tracks=tracks, D=D)
-        measured[tool] = run_peer(call, getattr(args, tool.lower()), truth)
     return {
         "n_steps": len(tracks.steps),
+        "rounds": args.rounds,
         "truth": None if truth is None else score(truth, None),
         "measured": measured,
         "imported": imported,
@@ -181,12 +208,13 @@ def table(records: dict[str, Any]) -> str:
 def describe(name: str, result: dict[str, Any]) -> list[str]:
     measured = result["measured"]
     truth = {"truth": result["truth"]} if result["truth"] else {}
-    blocks = [f"## {name}: {result['n_steps']:,} steps", "### Measured in one run"]
+    blocks = [f"## {name}: {result['n_steps']:,} steps"]
+    blocks.append(f"### Measured in one run of {result['rounds']} rounds")
     blocks += [table(truth | measured), f"![CPU time of each tool]({NAME}_{name}.png)"]
     ratios = [
         {
             "Ratio": f"{top} / {bottom}",
-            "Of": {"cpu_seconds": "CPU time", "wall_seconds": "wall time"}[key],
+            "Of": MEASURES[key],
             "Measured": measured[top][key] / measured[bottom][key],
         }
         | ({"Target": target} if name == "s6_blur_sparse" else {})

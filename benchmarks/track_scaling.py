@@ -21,6 +21,10 @@ METHOD = (
     "likelihood; a converged fit takes about as many passes at any size. Memory is the peak of the "
     "whole process, simulation included."
 )
+CORES_METHOD = (
+    "Wall time of the whole of `nobias fit` on three simulated states, with four chains to "
+    "convergence and without report or classifier. Each is the faster of two runs."
+)
 
 
 def fit_one(model, layout, steps, path):
@@ -63,6 +67,22 @@ def measure(model, layout, steps):
     }
 
 
+def on_two_cores(steps):
+    with tempfile.TemporaryDirectory() as name:
+        nobias, file = [sys.executable, "-m", "nobias_ppl"], Path(name) / "tracks.csv"
+        simulate = ["simulate", "tracks", f"--tracks={steps // 10}", "--seed=1", "--out", file]
+        subprocess.run([*nobias, *simulate], check=True, stdout=subprocess.DEVNULL)
+        fit = [*nobias, "fit", file, "--unit=um", "--frame-interval=0.04", "--seed=1"]
+        fit += ["--no-report", "--no-classify", "--overwrite", "--out", Path(name) / "fit"]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        rounds = [
+            [common.run_measured([*fit, f"--cores={n}"], **quiet).wall_seconds for n in (1, 2)]
+            for _ in range(2)
+        ]
+    one, two = np.min(rounds, axis=0)
+    return {"Steps": steps, "One core, s": one, "Two cores, s": two, "Ratio": one / two}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--largest", type=int, default=7, help="the power of ten to stop at")
@@ -73,7 +93,8 @@ def main():
         for layout in LAYOUTS
     ]
     rows = [row for curve in curves for row in curve]
-    common.save_results(NAME, {"rows": rows})
+    cores = [on_two_cores(steps) for steps in (20_000, 100_000, 500_000)]
+    common.save_results(NAME, {"rows": rows, "cores": cores})
     figure = new_figure(8, 3.2)
     for axis, measured in zip(figure.subplots(1, 2), ("CPU s", "Peak MB"), strict=True):
         for index, curve in enumerate(curves):
@@ -91,7 +112,14 @@ def main():
     common.save_page(
         NAME,
         "Scaling with the number of steps",
-        [METHOD, f"![Time and memory]({NAME}.png)", common.markdown_table(rows)],
+        [
+            METHOD,
+            f"![Time and memory]({NAME}.png)",
+            common.markdown_table(rows),
+            "## Two cores against one",
+            CORES_METHOD,
+            common.markdown_table(cores),
+        ],
     )
 
 

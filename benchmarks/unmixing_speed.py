@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 import nobias_ppl as nb
 from benchmarks.common import RESULTS, markdown_table, run_measured, save_page, save_results
 
+_ROUNDS = 2
 _NMF_SCAN = """
 import sys, pandas as pd
 from benchmarks.unmixing_peers import nmf
@@ -46,18 +48,25 @@ def _unmix(matrix, model, *options):
     return _costs(cost) | found | {"least ESS": summary["diagnostics"]["min_ess_bulk"]}
 
 
+def _scan(matrix):
+    return _costs(run_measured([sys.executable, "-c", _NMF_SCAN, matrix]))
+
+
 def converged_runs(folder):
     rows = []
+    for model in ("paper", "robust"):  # fills the caches
+        _unmix(_write(folder, 200, 30, 3), model, "--draws", "5")
     for shape in ((512, 128, 3), (12_000, 267, 4), (12_000, 267, 6)):
         matrix = _write(folder, *shape)
-        case = {"matrix": "{:,} × {}, R = {}".format(*shape)}
-        for model in ("paper", "robust"):
-            if not rows:
-                _unmix(matrix, "robust", "--draws", "5", "--no-report")  # fills the caches
-            rows.append(case | {"method": model} | _unmix(matrix, model))
-        if shape[2] == 4:
-            scan = run_measured([sys.executable, "-c", _NMF_SCAN, matrix])
-            rows.append(case | {"method": "NMF scan"} | _costs(scan))
+        methods = {
+            "paper": partial(_unmix, matrix, "paper", "--no-report"),
+            "robust": partial(_unmix, matrix, "robust", "--no-report"),
+            "robust, with its report": partial(_unmix, matrix, "robust"),
+        } | ({"NMF scan": partial(_scan, matrix)} if shape[0] > 512 else {})
+        rounds = [{name: run() for name, run in methods.items()} for _ in range(_ROUNDS)]
+        for name in methods:
+            fastest = min((found[name] for found in rounds), key=lambda row: row["CPU s"])
+            rows.append({"matrix": "{:,} × {}, R = {}".format(*shape), "method": name} | fastest)
     return rows
 
 
@@ -86,10 +95,11 @@ def main():
         "Time and memory of unmixing",
         [
             "## Converged runs",
-            "The whole of `nobias unmix` with R free, from reading the CSV to writing the report, "
-            "with warm caches. Memory is that of the largest process. The NMF scan is "
-            "scikit-learn's over R = 2 to 8 with 3 starts, each stopped at its default of 200 "
-            "iterations. CPU time is the steadier figure, as wall time grows on a busy machine.",
+            "The whole of `nobias unmix` with R free, from reading the CSV to writing the results, "
+            "with warm caches and on every core. Memory is that of the largest process. The NMF "
+            "scan is scikit-learn's over R = 2 to 8 with 3 starts, each stopped at its default of "
+            f"200 iterations. The methods take turns for {_ROUNDS} rounds, and each keeps its "
+            "fastest.",
             markdown_table(results["converged"]),
             "## Growth with the genes",
             "`nb.unmix` on an array of 1,000 samples, with two chains of 50 draws. The genes enter "
