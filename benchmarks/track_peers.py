@@ -209,7 +209,7 @@ def describe(name: str, result: dict[str, Any]) -> list[str]:
     measured = result["measured"]
     truth = {"truth": result["truth"]} if result["truth"] else {}
     blocks = [f"## {name}: {result['n_steps']:,} steps"]
-    blocks.append(f"### Measured in one run of {result['rounds']} rounds")
+    blocks.append(f"### Measured in one run, best of {result['rounds']}")
     blocks += [table(truth | measured), f"![CPU time of each tool]({NAME}_{name}.png)"]
     ratios = [
         {
