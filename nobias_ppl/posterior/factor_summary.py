@@ -79,7 +79,11 @@ def unmixing_summary(idata: xr.DataTree) -> dict[str, Any]:
     rates = {
         move: float(stats[f"{move}_accepted"].sum()) / max(int(stats[f"{move}_tried"].sum()), 1)
         for move in ("birth", "death", "switch")
-    } | {move: float(stats[f"{move}_acceptance"].mean()) for move in ("vertex", "face", "stretch")}
+    } | {
+        name.removesuffix("_acceptance"): float(stats[name].mean())
+        for name in map(str, stats.data_vars)
+        if name.endswith("_acceptance")
+    }
     scores = score_tables(idata)
     summary = {
         "converged": bool(attrs["converged"]),
