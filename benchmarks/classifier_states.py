@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import markdown_table, save_page, save_results
-from nobias_ppl.classifier.experiments import cut_experiment
 from nobias_ppl.classifier.kinds import TYPES
 from nobias_ppl.classifier.pooling import judge
 from nobias_ppl.classifier.states import classify_states
-from nobias_ppl.classifier.train_pooling import known_states
-from nobias_ppl.fit import fit_tracks
-from nobias_ppl.posterior.summary import summary_dict
-from nobias_ppl.simulate.anomalous import Motion, simulate_mixture
-from nobias_ppl.simulate.switching import simulate_tracks
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.classifier.training.experiments import cut_experiment
+from nobias_ppl.classifier.training.train_pooling import known_states
+from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.fit import fit_tracks
+from nobias_ppl.tracks.simulate.anomalous import Motion, simulate_mixture
+from nobias_ppl.tracks.simulate.switching import simulate_tracks
+from nobias_ppl.tracks.states.summary import summary_dict
 
 NAME = "classifier_states"
 MODELS = ("camera", "paper")

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from benchmarks.common import RESULTS, markdown_table, save_page, save_results, shared_folder
 from nobias_ppl.classifier.kinds import TYPES
 from nobias_ppl.classifier.whole_tracks import classify_tracks
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.tracks.data import Tracks
 
 NAME = "classifier_tracks"
 COLUMNS = [f"p_{name}" for name in TYPES]

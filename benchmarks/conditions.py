@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks import common
-from nobias_ppl.fit import fit_tracks
-from nobias_ppl.posterior.conditions import Cell, cell_quantities, compare_conditions
-from nobias_ppl.posterior.states import state_draws
-from nobias_ppl.simulate.switching import simulate_tracks
+from nobias_ppl.tracks.conditions.comparison import Cell, cell_quantities, compare_conditions
+from nobias_ppl.tracks.fit import fit_tracks
+from nobias_ppl.tracks.simulate.switching import simulate_tracks
+from nobias_ppl.tracks.states.draws import state_draws
 
 NAME = "conditions"
 # Mean bound share, factor on the mobile D, and cells in the pool.

@@ -8,14 +8,14 @@ import numpy as np
 from benchmarks import common
 from benchmarks.track_fits import COMMON, measure, measure_parts
 from benchmarks.track_sets import real_cells
-from nobias_ppl.fit import fit_tracks
-from nobias_ppl.posterior.conditions import SLOW_BELOW
-from nobias_ppl.posterior.focal import corrected_occupancy
-from nobias_ppl.posterior.states import state_draws
-from nobias_ppl.posterior.summary import estimate
-from nobias_ppl.report import content
-from nobias_ppl.simulate.switching import simulate_tracks
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.page import content
+from nobias_ppl.tracks.conditions.comparison import SLOW_BELOW
+from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.fit import fit_tracks
+from nobias_ppl.tracks.simulate.switching import simulate_tracks
+from nobias_ppl.tracks.states.draws import state_draws
+from nobias_ppl.tracks.states.focal import corrected_occupancy
+from nobias_ppl.tracks.states.summary import estimate
 
 NAME = "focal_depth"
 DEPTH = 0.7

@@ -13,8 +13,8 @@ import numpy as np
 import nobias_ppl as nb
 from benchmarks import common
 from benchmarks.track_sets import real_cells
-from nobias_ppl.kernels.gaussian import log_emissions
-from nobias_ppl.kernels.gaussian_hmm import draw_labels, pack_steps
+from nobias_ppl.tracks.paper.kernels.gaussian import log_emissions
+from nobias_ppl.tracks.paper.kernels.gaussian_hmm import draw_labels, pack_steps
 
 STATES = 10
 ROUNDS = 5

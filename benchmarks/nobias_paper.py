@@ -8,8 +8,8 @@ from benchmarks.nobias_paper_page import MODELS, NAME, write_page
 from benchmarks.peers.answers import Answer
 from benchmarks.track_fits import COMMON, Case, measure, measure_parts
 from benchmarks.track_sets import real_cells, simulated_file, simulated_set
-from nobias_ppl.fit import fit_tracks
-from nobias_ppl.simulate.switching import simulate_tracks
+from nobias_ppl.tracks.fit import fit_tracks
+from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
 # The paper's rows, and the shared sets that follow them. No shared set is clean and abundant.
 ROWS = {

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from benchmarks import common, published_tracks
 from benchmarks.track_fits import COMMON
-from nobias_ppl.report.content import color, new_figure
+from nobias_ppl.page.content import color, new_figure
 
 NAME = "nobias_paper"
 MODELS = ("camera", "paper")

@@ -8,7 +8,7 @@ from scipy.stats import sem
 import nobias_ppl as nb
 from benchmarks import common
 from benchmarks.track_fits import COMMON
-from nobias_ppl.posterior.states import state_draws
+from nobias_ppl.tracks.states.draws import state_draws
 
 NAME = "switch_bias"
 SIMULATIONS = 16

@@ -7,7 +7,7 @@ import numpy as np
 import nobias_ppl as nb
 from benchmarks import common
 from benchmarks.track_sets import real_cells, simulated_file, simulated_set
-from nobias_ppl.posterior.summary import summary_dict
+from nobias_ppl.tracks.states.summary import summary_dict
 
 
 def fit(tracks, **options):

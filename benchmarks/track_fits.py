@@ -10,10 +10,10 @@ from arviz_stats.base import array_stats
 
 from benchmarks import common
 from benchmarks.peers.answers import Answer, score
-from nobias_ppl.fit import fit_tracks
-from nobias_ppl.posterior.summary import summary_dict
-from nobias_ppl.simulate.switching import simulate_tracks
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.fit import fit_tracks
+from nobias_ppl.tracks.simulate.switching import simulate_tracks
+from nobias_ppl.tracks.states.summary import summary_dict
 
 COMMON = {"random_seed": 1, "progressbar": False, "cores": 1, "max_draws": 1500}
 Case = tuple[Tracks, Answer | None]

@@ -23,9 +23,9 @@ from benchmarks.peers.answers import Answer, read_ours, read_smaug, read_vbspt, 
 from benchmarks.track_sets import simulated_file, simulated_set
 from nobias_ppl.cli.track_options import add_track_options, track_keywords
 from nobias_ppl.errors import InputError
-from nobias_ppl.io.read_tracks import read_tracks
-from nobias_ppl.report.content import color, new_figure
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.page.content import color, new_figure
+from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.readers.read_tracks import read_tracks
 
 NAME = "track_peers"
 PUBLISHED = {

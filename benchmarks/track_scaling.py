@@ -11,7 +11,7 @@ import numpy as np
 
 import nobias_ppl as nb
 from benchmarks import common
-from nobias_ppl.report.content import color, new_figure
+from nobias_ppl.page.content import color, new_figure
 
 NAME = "track_scaling"
 LAYOUTS = ("tracks of 10", "one track")

@@ -9,8 +9,8 @@ import pandas as pd
 
 from benchmarks.common import shared_folder
 from benchmarks.peers.answers import Answer
-from nobias_ppl.io.read_tracks import read_tracks
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.readers.read_tracks import read_tracks
 
 
 def simulated_file(name: str) -> tuple[Path, dict[str, Any]]:

@@ -7,8 +7,8 @@ from scipy.optimize import linear_sum_assignment, nnls
 from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
 
-from nobias_ppl.subspace.axes import principal_axes
-from nobias_ppl.subspace.simplex import vertex_components
+from nobias_ppl.unmixing.subspace.axes import principal_axes
+from nobias_ppl.unmixing.subspace.simplex import vertex_components
 
 
 def highest_genes(values, count=10_000):

@@ -13,8 +13,8 @@ import numpy as np
 import pymc as pm
 
 import nobias_ppl as nb
-from nobias_ppl.kernels.camera import PackedCamera
-from nobias_ppl.samplers.camera import charts, jumps
+from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera
+from nobias_ppl.tracks.camera.sampler import jumps, mode_proposals
 from samplers.ranks import conclude
 from samplers.track_study import Study, layout
 
@@ -84,12 +84,12 @@ def study(n_tracks=25, n_steps=8):
 def planted(bug):
     """A wrong acceptance ratio: a jump's (2π)^(d/2) counted twice, or a split's Jacobian lost."""
     if bug == "constant":
-        right = charts._log_proposal
+        right = mode_proposals._log_proposal
 
         def wrong(atlas, state):
             return right(atlas, state) - len(state.x) / 2 * np.log(2 * np.pi)
 
-        return patch.object(charts, "_log_proposal", wrong)
+        return patch.object(mode_proposals, "_log_proposal", wrong)
     if bug == "jacobian":
         right = jumps._log_split_ratio
         return patch.object(

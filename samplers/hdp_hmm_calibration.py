@@ -13,8 +13,8 @@ import numpy as np
 import pymc as pm
 
 import nobias_ppl as nb
-from nobias_ppl.kernels import hdp
-from nobias_ppl.kernels.gaussian_hmm import pack_steps
+from nobias_ppl.tracks.paper.kernels import hdp
+from nobias_ppl.tracks.paper.kernels.gaussian_hmm import pack_steps
 from samplers.ranks import conclude
 from samplers.track_study import Study, layout
 

@@ -6,8 +6,8 @@ import numpy as np
 import pymc as pm
 
 import nobias_ppl as nb
-from nobias_ppl.samplers.factors import ModelFactors
-from nobias_ppl.samplers.hdp_block import parameters
+from nobias_ppl.inference.model_graph import ModelFactors
+from nobias_ppl.tracks.hdp.block import parameters
 from samplers.ranks import KEPT_DRAWS, rank
 
 

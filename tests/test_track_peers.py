@@ -12,7 +12,7 @@ import scipy.io
 from benchmarks.peers import adapters
 from benchmarks.peers.answers import Answer, read_smaug, read_vbspt, score
 from nobias_ppl.errors import InputError
-from nobias_ppl.simulate.switching import simulate_tracks
+from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ import scipy.io
 
 from benchmarks.common import Cost, run_measured
 from benchmarks.peers.answers import Answer, read_smaug, read_vbspt
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.tracks.data import Tracks
 
 HERE = Path(__file__).resolve().parent
 SEED = 1

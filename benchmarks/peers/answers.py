@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.io
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.tracks.data import Tracks
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import xarray as xr
 
 from nobias_ppl.classifier.network import interpret
 from nobias_ppl.classifier.windows import Windows, cut, gather, run_network
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.tracks.data import Tracks
 
 MOST_STEPS = 20_000  # Pooling is calibrated up to this many steps of one state.
 POOLED_FEATURES = 31

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nobias_ppl.classifier.backend import import_keras, load_weights, save_weights
-from nobias_ppl.classifier.experiments import cut_experiment
 from nobias_ppl.classifier.network import build_network
-from nobias_ppl.classifier.train_network import train_network
-from nobias_ppl.classifier.train_pooling import known_states, train_pooling
+from nobias_ppl.classifier.training.experiments import cut_experiment
+from nobias_ppl.classifier.training.train_network import train_network
+from nobias_ppl.classifier.training.train_pooling import known_states, train_pooling
 
 
 def main(argv: Sequence[str] | None = None) -> None:

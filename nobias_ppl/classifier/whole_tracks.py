@@ -6,7 +6,7 @@ import pandas as pd
 from nobias_ppl.classifier.kinds import TYPES, type_probabilities
 from nobias_ppl.classifier.network import interpret
 from nobias_ppl.classifier.windows import cut, run_network
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.tracks.data import Tracks
 
 
 def classify_tracks(tracks: Tracks) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 from nobias_ppl.classifier.backend import WEIGHTS, load_weights, predict
 from nobias_ppl.classifier.features import LONGEST, SHORTEST, Segments, describe
 from nobias_ppl.classifier.network import CLASSES, build_network
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.tracks.data import Tracks
 
 _BATCH_STEPS = 50_000
 

@@ -3,6 +3,7 @@
 import argparse
 import math
 from pathlib import Path
+from typing import Any
 
 from nobias_ppl.cli.fit_options import add_fit_options
 from nobias_ppl.errors import InputError
@@ -30,7 +31,6 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--slow-below is {args.slow_below:g}. Give a positive D in µm²/s.")
 
     from nobias_ppl.cli.batch_job import run_batch
-    from nobias_ppl.cli.terminal import print_batch
 
     summary = run_batch(args)
     print_batch(summary, args.out)
@@ -41,3 +41,13 @@ def run(args: argparse.Namespace) -> int:
             + "\n".join(f"  {cell['error']}" for cell in failed)
         )
     return 0
+
+
+def print_batch(summary: dict[str, Any], folder: Path) -> None:
+    from nobias_ppl.cli.terminal import print_ending, print_table, say
+    from nobias_ppl.tracks.report.batch import batch_answer, batch_tables
+
+    for table in batch_tables(summary):
+        print_table(table.header, table.rows)
+    say(batch_answer(summary), *summary["notes"])
+    print_ending(summary, folder)

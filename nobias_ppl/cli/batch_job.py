@@ -14,18 +14,18 @@ from typing import Any
 
 import xarray as xr
 
-from nobias_ppl.cli.batch_summary import TABLES, summarize_batch
-from nobias_ppl.cli.fit_job import claim_folder, classify_here, save_fit
 from nobias_ppl.cli.fit_options import fit_settings, model_keywords
 from nobias_ppl.cli.sampling_options import sampling_keywords
 from nobias_ppl.cli.terminal import say
 from nobias_ppl.cli.track_options import track_keywords
 from nobias_ppl.errors import InputError
-from nobias_ppl.io.read_tracks import read_tracks
-from nobias_ppl.io.results import SUMMARY, ResultFolder, load_summary
-from nobias_ppl.io.sample_sheet import SheetRow, read_sample_sheet
-from nobias_ppl.report.build import write_report
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.files.result_folder import SUMMARY, ResultFolder, load_summary
+from nobias_ppl.reports import write_report
+from nobias_ppl.tracks.conditions.batch_summary import TABLES, summarize_batch
+from nobias_ppl.tracks.conditions.sample_sheet import SheetRow, read_sample_sheet
+from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.fit_folder import claim_folder, classify_here, save_fit
+from nobias_ppl.tracks.readers.read_tracks import read_tracks
 
 
 @dataclass(frozen=True)
@@ -159,14 +159,14 @@ _Outcomes = Iterator[tuple[_Job, Callable[[], xr.DataTree]]]
 
 
 def _here(jobs: list[_Job], keywords: dict[str, Any]) -> _Outcomes:
-    from nobias_ppl.fit import fit_tracks
+    from nobias_ppl.tracks.fit import fit_tracks
 
     for job in jobs:
         yield job, partial(fit_tracks, job.tracks, checkpoint=job.folder.checkpoint, **keywords)
 
 
 def _on_cluster(client: Any, jobs: list[_Job], keywords: dict[str, Any]) -> _Outcomes:
-    from nobias_ppl.cluster import fit_cells_on
+    from nobias_ppl.tracks.conditions.cluster import fit_cells_on
 
     for index, future in fit_cells_on(client, [job.tracks for job in jobs], **keywords):
         yield jobs[index], future.result

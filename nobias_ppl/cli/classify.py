@@ -11,7 +11,7 @@ from nobias_ppl.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nobias_ppl.tracks import Tracks
+    from nobias_ppl.tracks.data import Tracks
 
 TABLE = "tracks.csv"
 
@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from nobias_ppl.classifier.features import SHORTEST
     from nobias_ppl.classifier.whole_tracks import classify_tracks
-    from nobias_ppl.io.read_tracks import read_tracks
-    from nobias_ppl.io.results import ResultFolder
-    from nobias_ppl.report.build import write_report
+    from nobias_ppl.files.result_folder import ResultFolder
+    from nobias_ppl.reports import write_report
+    from nobias_ppl.tracks.readers.read_tracks import read_tracks
 
     if not extra.is_installed():
         raise InputError(extra.HOW_TO_INSTALL)

@@ -10,7 +10,7 @@ from nobias_ppl.cli.sampling_options import add_sampling_options, sampling_setti
 from nobias_ppl.errors import InputError
 
 if TYPE_CHECKING:
-    from nobias_ppl.simulate.switching import TrackTruth
+    from nobias_ppl.tracks.simulate.switching import TrackTruth
 
 LOCALIZATION_ERROR = 0.02  # µm
 
@@ -29,10 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nobias_ppl.cli.fit_job import claim_folder, fit_into
+    from nobias_ppl.cli.fit_job import fit_into
     from nobias_ppl.cli.terminal import print_fit
-    from nobias_ppl.io.results import load_summary
-    from nobias_ppl.simulate.switching import simulate_tracks
+    from nobias_ppl.files.result_folder import load_summary
+    from nobias_ppl.tracks.fit_folder import claim_folder
+    from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
     tracks, truth = simulate_tracks(
         [0.02, 0.3, 4.0],
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _print_truth(summary: dict[str, Any], truth: "TrackTruth") -> None:
     from nobias_ppl.cli.terminal import print_table
-    from nobias_ppl.report.content import estimate, number
+    from nobias_ppl.page.content import estimate, number
 
     rows = [["states", str(len(truth.D)), str(summary["n_states"])]]
     for name, unit in {"D": " (µm²/s)", "occupancy": "", "dwell_time": " (s)"}.items():

@@ -15,9 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nobias_ppl.cli.fit_job import claim_folder, fit_into
+    from nobias_ppl.cli.fit_job import fit_into
     from nobias_ppl.cli.terminal import print_fit
-    from nobias_ppl.io.read_tracks import read_tracks
+    from nobias_ppl.tracks.fit_folder import claim_folder
+    from nobias_ppl.tracks.readers.read_tracks import read_tracks
 
     tracks = read_tracks(args.files, **track_keywords(args))
     request = {"command": "fit", **fit_settings(args)}

@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nobias_ppl.io.calibrate import Calibration, file_interval, file_unit
-    from nobias_ppl.io.read_tracks import read_spots
+    from nobias_ppl.tracks.readers.calibrate import Calibration, file_interval, file_unit
+    from nobias_ppl.tracks.readers.read_tracks import read_spots
 
     keywords = track_keywords(args)
     columns = keywords.pop("columns")
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _describe(file: Path, facts: dict[str, Any], why_no_interval: str) -> str:
-    from nobias_ppl.io.units import show_unit
+    from nobias_ppl.tracks.readers.units import show_unit
 
     unit = show_unit(facts["unit"]) if facts["unit"] else "not stated: a fit needs --unit"
     if facts["pixel_size"]:

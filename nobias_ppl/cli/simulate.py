@@ -42,8 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nobias_ppl.io.csv_output import write_csv
-    from nobias_ppl.io.results import plain
+    from nobias_ppl.files.csv_output import write_csv
+    from nobias_ppl.files.result_folder import plain
 
     if args.out.is_dir() or args.out.suffix == ".json":
         raise InputError(f"{args.out}: --out names the table. Give a file name that ends in .csv.")
@@ -85,8 +85,8 @@ def _tracks(args: argparse.Namespace, seed: int) -> Simulation:
     import numpy as np
     import pandas as pd
 
-    from nobias_ppl.simulate.switching import simulate_tracks
-    from nobias_ppl.tracks import AXES
+    from nobias_ppl.tracks.data import AXES
+    from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
     shares = np.array(args.occupancy or [1.0] * len(args.D))
     if len(shares) != len(args.D) or not shares.min() > 0 or not args.anisotropy > 0:
@@ -139,7 +139,7 @@ def _add_mixture_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _mixtures(args: argparse.Namespace, seed: int) -> Simulation:
-    from nobias_ppl.simulate.mixtures import simulate_mixtures
+    from nobias_ppl.unmixing.simulate import simulate_mixtures
 
     matrix, truth = simulate_mixtures(
         args.genes,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nobias_ppl.report.content import estimate, number
+from nobias_ppl.page.content import estimate, number
 
 _COLUMNS = {
     "D": "D (µm²/s)",
@@ -50,15 +50,6 @@ def print_fit(summary: dict[str, Any], folder: Path, said: Sequence[str] = ()) -
     for index, state in enumerate(states):
         if state.get("type_note"):
             say(f"State {index}: {state['type_note']}")
-    print_ending(summary, folder)
-
-
-def print_batch(summary: dict[str, Any], folder: Path) -> None:
-    from nobias_ppl.report.batch import batch_answer, batch_tables
-
-    for table in batch_tables(summary):
-        print_table(table.header, table.rows)
-    say(batch_answer(summary), *summary["notes"])
     print_ending(summary, folder)
 
 

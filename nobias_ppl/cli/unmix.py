@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from nobias_ppl.cli.matrix_options import add_matrix_options, matrix_keywords
 from nobias_ppl.cli.sampling_options import (
     add_sampling_options,
     sampling_keywords,
@@ -32,29 +33,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the least share of the variation that the robust model counts as a factor "
         "(default: 0.015, or 0.05 if the genes' errors are correlated)",
     )
-    add(
-        "--scale",
-        choices=("linear", "log2", "counts"),
-        help="what the values are (default: counts if whole, else linear; logs must be declared)",
-    )
-    add("--layer", metavar="NAME", help="in an h5ad file, 'raw' or a layer to read instead of X")
+    add_matrix_options(parser)
     add_sampling_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from nobias_ppl.io.read_expression import read_expression
-    from nobias_ppl.subspace.projection import factor_range
+    from nobias_ppl.unmixing.readers.read_expression import read_expression
+    from nobias_ppl.unmixing.subspace.projection import factor_range
 
-    expression = read_expression(args.file, args.scale, layer=args.layer)
+    expression = read_expression(args.file, **matrix_keywords(args))
     factor_range(expression, args.factors, args.max_factors)
 
     from nobias_ppl.cli.terminal import say
-    from nobias_ppl.io.results import ResultFolder
+    from nobias_ppl.files.result_folder import ResultFolder
 
     settings = {
         name: getattr(args, name) for name in ("model", "factors", "max_factors", "min_share")
     }
-    read = {"input_checksum": expression.checksum, "scale": expression.scale, "layer": args.layer}
+    read = matrix_keywords(args) | {
+        "input_checksum": expression.checksum,
+        "scale": expression.scale,
+    }
     folder = ResultFolder(
         args.out,
         {"command": "unmix", **read, **settings, **sampling_settings(args)},
@@ -66,9 +65,9 @@ def run(args: argparse.Namespace) -> int:
         say(f"{args.out} is already finished.")
         return 0
 
-    from nobias_ppl.posterior import factor_summary as result
-    from nobias_ppl.report.build import write_report
-    from nobias_ppl.unmixing import unmix
+    from nobias_ppl.reports import write_report
+    from nobias_ppl.unmixing.fit import unmix
+    from nobias_ppl.unmixing.results import summary as result
 
     idata = unmix(expression, checkpoint=folder.checkpoint, **settings, **sampling_keywords(args))
     scores, markers = result.score_tables(idata), result.marker_table(idata)
@@ -85,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _print_result(summary: dict[str, Any], scores: Any, markers: Any, folder: Path) -> None:
     from nobias_ppl.cli.terminal import print_ending, print_table, say
-    from nobias_ppl.report.unmixing import factor_rows, unmixing_answer
+    from nobias_ppl.unmixing.report.content import factor_rows, unmixing_answer
 
     say(*summary["notes"], "", unmixing_answer(summary))
     print_table(*factor_rows(scores, markers))

@@ -3,7 +3,7 @@
 import numpy as np
 from arviz_stats.base import array_stats
 
-from nobias_ppl.tracks import Tracks
+from nobias_ppl.tracks.data import Tracks
 
 Z_LIMIT = 4.5
 """A correct sampler passes 100 comparisons at this limit with probability 0.999."""

@@ -12,7 +12,7 @@ import pymc as pm
 import pytest
 
 import nobias_ppl as nb
-from nobias_ppl.posterior.summary import summary_dict
+from nobias_ppl.tracks.states.summary import summary_dict
 from tests.tracks.small import Z_LIMIT, chain_error, random_walks
 
 QUIET = {"random_seed": 1, "progressbar": False, "cores": 1}

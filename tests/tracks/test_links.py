@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nobias_ppl as nb
-from nobias_ppl.kernels.camera import PackedCamera
-from nobias_ppl.kernels.camera_moments import Camera
-from nobias_ppl.links import Links
+from nobias_ppl.tracks.camera.kernels.moments import Camera
+from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera
+from nobias_ppl.tracks.links import Links
 from tests.tracks.small import random_walks, tracks_from
 
 

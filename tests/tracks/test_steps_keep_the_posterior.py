@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from nobias_ppl.samplers.camera import charts
+from nobias_ppl.tracks.camera.sampler import mode_proposals
 from samplers import camera_calibration, hdp_hmm_calibration
 from samplers.ranks import passes
 from tests.tracks.small import Z_LIMIT, z_score
@@ -38,14 +38,14 @@ def test_geweke_of_the_whole_step(name):
 
 @pytest.mark.parametrize("bug", [None, "jacobian"])
 def test_splits_and_merges_alone_keep_the_count(bug, monkeypatch):
-    monkeypatch.setattr(charts, "jump", lambda space, state, *_: state)
+    monkeypatch.setattr(mode_proposals, "jump", lambda space, state, *_: state)
     monkeypatch.setattr(camera_calibration.jumps, "birth_or_death", lambda space, state, _: state)
     with camera_calibration.planted(bug):
         assert (geweke_scores("camera", 2500).max() < Z_LIMIT) == (bug is None)
 
 
 def test_births_and_deaths_alone_keep_the_count(monkeypatch):
-    monkeypatch.setattr(charts, "jump", lambda space, state, *_: state)
+    monkeypatch.setattr(mode_proposals, "jump", lambda space, state, *_: state)
     monkeypatch.setattr(camera_calibration.jumps, "split_or_merge", lambda space, state, _: state)
     assert geweke_scores("camera", 2500).max() < Z_LIMIT
 

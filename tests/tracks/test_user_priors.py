@@ -13,8 +13,8 @@ import pytest
 from scipy import stats
 
 import nobias_ppl as nb
-from nobias_ppl.kernels.camera import PackedCamera
-from nobias_ppl.kernels.camera_moments import Camera
+from nobias_ppl.tracks.camera.kernels.moments import Camera
+from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera
 from tests.tracks.small import Z_LIMIT, random_walks, weighted_mean, z_score
 
 TRACKS = random_walks([5] * 4, dims=1, scales=(0.5, 1.6))

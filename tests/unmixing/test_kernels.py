@@ -5,21 +5,21 @@ import pytest
 from scipy import stats
 from sklearn.decomposition._pca import _assess_dimension
 
-from nobias_ppl.kernels.truncated_normal import draw_truncated, log_mass
-from nobias_ppl.kernels.unmixing_faces import rock_faces
-from nobias_ppl.kernels.unmixing_scores import Samples, integrate_scores
-from nobias_ppl.kernels.unmixing_vertices import (
+from nobias_ppl.unmixing.kernels.faces import rock_faces
+from nobias_ppl.unmixing.kernels.scores import Samples, integrate_scores
+from nobias_ppl.unmixing.kernels.truncated_normal import draw_truncated, log_mass
+from nobias_ppl.unmixing.kernels.vertices import (
     draw_vertices,
     gene_vote,
     is_positive,
     unevenness_knots,
 )
-from nobias_ppl.posterior.alignment import aligned_factors
-from nobias_ppl.posterior.psrf import psrf
-from nobias_ppl.subspace.occam import minka_evidence
-from nobias_ppl.subspace.record import normal_prior
-from nobias_ppl.subspace.simplex import vertex_components
-from nobias_ppl.subspace.vertices import log_prior_mass, share_laws
+from nobias_ppl.unmixing.results.alignment import aligned_factors
+from nobias_ppl.unmixing.results.psrf import psrf
+from nobias_ppl.unmixing.subspace.occam import minka_evidence
+from nobias_ppl.unmixing.subspace.record import normal_prior
+from nobias_ppl.unmixing.subspace.simplex import vertex_components
+from nobias_ppl.unmixing.subspace.vertices import log_prior_mass, share_laws
 
 
 @pytest.mark.parametrize("limits", [(-3, 4), (-0.5, 1), (2, 2.2), (1, 9), (-60, -45), (35, 35.01)])

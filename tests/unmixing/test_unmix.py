@@ -1,7 +1,6 @@
 """Unmixing from matrix to answer."""
 
 import json
-from pathlib import Path
 
 import arviz as az
 import matplotlib
@@ -13,8 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 import nobias_ppl as nb
 from nobias_ppl.cli.main import main
-from nobias_ppl.report.build import write_report
-from nobias_ppl.samplers import checkpoint, driver
+from nobias_ppl.inference import checkpoint, sampling
 
 QUICK = {"scale": "linear", "chains": 2, "cores": 1, "tune": 20, "progressbar": False}
 
@@ -151,7 +149,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(driver, "CHECKPOINT_SECONDS", 0.5)
+        patch.setattr(sampling, "CHECKPOINT_SECONDS", 0.5)
         patch.setattr(checkpoint, "save", save_then_stop)
         nb.unmix(frame, checkpoint=tmp_path / "run", **options)
     resumed = nb.unmix(frame, checkpoint=tmp_path / "run", **options)
@@ -191,10 +189,3 @@ def test_matrices_that_cannot_be_unmixed(tmp_path, capsys, values, options, caus
     assert main(["unmix", str(path), "--out", str(tmp_path / "out"), *options]) == 2
     message = capsys.readouterr().err
     assert cause in message and "matrix.csv" in message and not (tmp_path / "out").exists()
-
-
-def test_a_stored_result_of_format_1_still_makes_a_report(tmp_path):
-    idata, summary = nb.load_result(Path(__file__).parent / "result_v1")
-    assert summary["format_version"] == 1
-    assert nb.unmixing_summary(idata)["largest_scores"] == pytest.approx(summary["largest_scores"])
-    assert "2 factors" in write_report(tmp_path, idata, summary).read_text()

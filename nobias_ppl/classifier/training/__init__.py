@@ -1,0 +1,1 @@
+"""The simulations and fits that make the classifier's weights."""

@@ -1,1 +1,0 @@
-"""PyTensor Ops and PyMC distributions over the kernels."""

@@ -1,0 +1,1 @@
+"""Users' text and table files, and the result folder."""

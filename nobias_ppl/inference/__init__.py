@@ -1,0 +1,1 @@
+"""What both products sample with: the loop, the step base, Ops and diagnostics."""

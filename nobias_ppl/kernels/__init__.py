@@ -1,1 +1,0 @@
-"""Numba kernels: arrays and a generator in, arrays out. Nothing here knows of PyMC."""

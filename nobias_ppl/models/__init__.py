@@ -1,1 +1,0 @@
-"""Functions that return a ``pm.Model``."""

@@ -1,1 +1,0 @@
-"""Relabelling, summaries and diagnostics."""

@@ -1,0 +1,61 @@
+"""Rebuilding the report of a stored result, whichever product wrote it."""
+
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from nobias_ppl.errors import InputError
+from nobias_ppl.files.result_folder import (
+    POSTERIOR,
+    REPORT,
+    load_result,
+    load_summary,
+    replace_report,
+)
+from nobias_ppl.page.content import Content
+from nobias_ppl.page.html import write_page
+
+
+def rebuild_report(folder: str | Path) -> Path:
+    """Write the report and figures of a result folder again, without sampling."""
+    idata, summary = None, load_summary(folder)
+    if summary.get("kind") in ("tracks", "unmix"):
+        idata, summary = load_result(folder)
+        if any(idata.attrs.get(key) != summary.get(key) for key in ("kind", "input_checksum")):
+            raise InputError(
+                f"{folder}: summary.json and {POSTERIOR} come from different runs. "
+                "Restore the folder, or fit again."
+            )
+    replace_report(folder, lambda draft: write_report(draft, idata, summary))
+    return Path(folder) / REPORT
+
+
+def write_report(folder: str | Path, idata: xr.DataTree | None, summary: dict[str, Any]) -> Path:
+    """Write ``report.html`` and ``figures/`` for any kind of result, and return the page's path."""
+    return write_page(folder, lambda: _content(idata, summary), summary)
+
+
+def _content(idata: xr.DataTree | None, summary: dict[str, Any]) -> Content:
+    """Only the modules of the result's own kind are loaded."""
+    match summary.get("kind"):
+        case "tracks" if idata is not None:
+            from nobias_ppl.tracks.report.fit import track_content
+
+            return track_content(idata, summary)
+        case "unmix" if idata is not None:
+            from nobias_ppl.unmixing.report.content import unmixing_content
+
+            return unmixing_content(idata, summary)
+        case "batch":
+            from nobias_ppl.tracks.report.batch import batch_content
+
+            return batch_content(summary)
+        case "classify":
+            from nobias_ppl.classifier.report import classification_content
+
+            return classification_content(summary)
+    raise InputError(
+        f"There is no report for a result of kind {summary.get('kind')!r}. "
+        "Give the --out folder of fit, unmix, batch or classify."
+    )

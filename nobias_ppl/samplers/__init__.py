@@ -1,1 +1,0 @@
-"""PyMC step methods, and the loop that runs them to convergence."""

@@ -1,1 +1,0 @@
-"""Tracks and mixtures with known truth."""

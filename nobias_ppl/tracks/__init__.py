@@ -1,0 +1,1 @@
+"""NOBIAS: the diffusive states in single-molecule tracks."""

@@ -1,0 +1,1 @@
+"""The camera likelihood on arrays. Nothing here knows of PyMC."""

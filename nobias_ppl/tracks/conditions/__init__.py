@@ -1,0 +1,1 @@
+"""Experiments of many cells, and the comparison of their conditions."""

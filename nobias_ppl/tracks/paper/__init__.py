@@ -1,0 +1,1 @@
+"""The sticky HDP-HMM as the NOBIAS paper has it."""

@@ -1,0 +1,182 @@
+"""The spots of one file, checked, sorted and linked, but still in the file's own units."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+
+from nobias_ppl.errors import InputError
+from nobias_ppl.files.delimited import MISSING
+from nobias_ppl.tracks.data import AXES
+from nobias_ppl.tracks.readers.parsed_file import Export, count
+from nobias_ppl.tracks.readers.timing import frames_from_times, time_per_frame
+
+# Whole numbers beyond this are not exact in floating point, and no microscope comes near it.
+MAX_MAGNITUDE = 1e15
+
+
+@dataclass(frozen=True)
+class Spots:
+    """One file's linked spots, in an order that does not depend on the order of its rows.
+
+    Attributes:
+        export: what the parser found.
+        table: the export's rows by track and frame. ``track`` indexes ``names``.
+        names: (tracks,) the user's ids as text.
+        links: (links, 2) rows of ``table``, the earlier spot first, sorted.
+        doubled: the tracks with two spots in one frame and no edges to explain it. They have
+            no links.
+        time_step: the file's time from one frame to the next, in its own unit, if any.
+        notes: sentences on what was dropped or assumed.
+    """
+
+    export: Export
+    table: pd.DataFrame
+    names: np.ndarray
+    links: np.ndarray
+    doubled: np.ndarray
+    time_step: float | None
+    notes: list[str]
+
+    @property
+    def axes(self) -> list[str]:
+        return [axis for axis in AXES if axis in self.table]
+
+    def facts(self) -> dict[str, int | float | None]:
+        """Counts, and the mean squared one-frame displacement in x and y, in the file's unit."""
+        source, target = self.links.T
+        frames = self.table["frame"].to_numpy()
+        is_step = frames[target] - frames[source] == 1
+        xy = self.table[[axis for axis in self.axes if axis != "z"]].to_numpy()
+        squares = ((xy[target[is_step]] - xy[source[is_step]]) ** 2).sum(axis=1)
+        lengths = np.bincount(self.table["track"])
+        return {
+            "n_tracks": len(self.names),
+            "n_localizations": len(self.table),
+            "n_steps": int(is_step.sum()),
+            "n_gaps": int((~is_step).sum()),
+            "msd1_xy": float(squares.mean()) if len(squares) else None,
+            "n_singleton_tracks": int((lengths == 1).sum()),
+            "max_track_length": int(lengths.max()),
+            "n_zero_steps": int((squares == 0).sum()),
+            "tracks_with_duplicate_frames": int(_doubled(self.table).size),
+        }
+
+
+def link_spots(export: Export) -> Spots:
+    table, notes = export.table, list(export.notes)
+    clock = "frame" if "frame" in table else "time"
+    if table.empty:
+        raise InputError("holds no spots. Check the tracker's filters, and export it again.")
+    needed = [name for name in (clock, "x", "y") if name in table]
+    absent = table[needed].isna().any(axis=1).to_numpy()
+    if absent.all():
+        raise InputError(
+            f"dropping the rows that lack {' or '.join(needed)} leaves none. "
+            "Check the export, or choose other columns with --columns."
+        )
+    table = table[~absent]
+    codes, names = _identify(table)
+    if not len(names):
+        raise InputError(
+            "dropping the unlinked spots (track id blank, None or negative) leaves none. "
+            "Link the spots into tracks, or choose another column with --columns track=NAME."
+        )
+    if absent.any():
+        notes.append(f"Dropped {count(int(absent.sum()), 'row')} with no position or no {clock}.")
+    if unlinked := int((codes < 0).sum()):
+        notes.append(f"Dropped {count(unlinked, 'unlinked spot')}.")
+    table = table.assign(track=codes)[codes >= 0]
+    if "z" in table and not table["z"].nunique() > 1:
+        table = table.drop(columns="z")
+    _check_values(table, names)
+    # x and y settle the order of the branches of a splitting track.
+    keys = ["track", clock, *(needed[1:] if export.edges is not None else [])]
+    table = table.iloc[np.lexsort([table[key].to_numpy() for key in reversed(keys)])]
+
+    tracks = table["track"].to_numpy()
+    if clock == "time":
+        table = table.assign(frame=frames_from_times(tracks, table["time"].to_numpy()))
+        notes.append("There is no frame column, so frames were counted from the times.")
+    table = table.astype({"frame": np.int64})
+    if export.edges is None:
+        doubled = _doubled(table)
+        earlier = np.flatnonzero((np.diff(tracks) == 0) & ~np.isin(tracks[1:], doubled))
+        links = np.column_stack([earlier, earlier + 1])
+    else:
+        doubled, links = np.empty(0, dtype=np.int64), _links_from_edges(table, export.edges, names)
+    step = export.frame_interval
+    if step is None and "time" in table:
+        step = time_per_frame(table["frame"].to_numpy(), table["time"].to_numpy(), links, notes)
+    return Spots(export, table.reset_index(drop=True), names, links, doubled, step, notes)
+
+
+def _name(value: object) -> str | None:
+    """An id as text, with 7.0 as 7. None for the marks of an unlinked spot."""
+    text = str(value).strip()
+    if text in MISSING or re.fullmatch(r"-[0-9]+(\.[0-9]*)?([eE][-+][0-9]+)?", text):
+        return None
+    if re.fullmatch(r"#[A-Z/0]+[!?]|#{3,}|[-+]?[iI]nf(inity)?", text):
+        raise InputError(
+            f"a track id is {text!r}, which stands for a lost value and could join different "
+            "tracks. Correct or delete those rows."
+        )
+    if re.fullmatch(r"[0-9]{1,30}(\.[0-9]{0,30}([eE][-+][0-9]{1,2})?|[eE]\+[0-9]{1,2})", text):
+        number = Decimal(text)
+        return str(int(number)) if number == int(number) else text
+    return text
+
+
+def _natural_order(name: str) -> tuple[bool, int, str]:
+    return not name.isdecimal(), len(name), name
+
+
+def _identify(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Each spot's track as an index into the sorted names, or -1 if it is unlinked."""
+    codes, values = pd.factorize(table["track"])
+    written = [_name(value) for value in values.tolist()] + [None]  # Missing ids have code -1.
+    if "movie" in table:
+        codes, pairs = pd.MultiIndex.from_arrays([table["movie"], codes]).factorize()
+        written = [written[code] and f"{movie}:{written[code]}" for movie, code in pairs]
+    names = sorted({name for name in written if name is not None}, key=_natural_order)
+    rank: dict[str | None, int] = {name: index for index, name in enumerate(names)}
+    return np.array([rank.get(name, -1) for name in written])[codes], np.array(names, dtype=object)
+
+
+def _check_values(table: pd.DataFrame, names: np.ndarray) -> None:
+    for column in ("frame", "time", *AXES):
+        if column not in table:
+            continue
+        values = table[column].to_numpy()
+        bad, wanted = np.abs(values) > MAX_MAGNITUDE, f"below {MAX_MAGNITUDE:g} in size"
+        mend = "Correct or delete that spot."
+        if column == "time" and "frame" in table:
+            continue
+        if column == "frame" and not bad.any():
+            bad, wanted = values % 1 != 0, "a whole number"
+            mend = "If that column holds times, give --columns time=NAME."
+        if bad.any():
+            row = int(bad.argmax())
+            raise InputError(
+                f"track {names[table['track'].iloc[row]]!r} has {column} = {values[row]:g}, "
+                f"which must be {wanted}. {mend}"
+            )
+
+
+def _doubled(table: pd.DataFrame) -> np.ndarray:
+    tracks = table["track"].to_numpy()
+    return np.unique(tracks[1:][(np.diff(tracks) == 0) & (np.diff(table["frame"]) == 0)])
+
+
+def _links_from_edges(table: pd.DataFrame, edges: np.ndarray, names: np.ndarray) -> np.ndarray:
+    rows = table.index.get_indexer(edges.ravel()).reshape(-1, 2)
+    links = np.unique(np.sort(rows[(rows >= 0).all(axis=1)], axis=1), axis=0)
+    tracks, frames = table["track"].to_numpy()[links], table["frame"].to_numpy()[links]
+    if (bad := (frames[:, 0] == frames[:, 1]) | (tracks[:, 0] != tracks[:, 1])).any():
+        raise InputError(
+            f"track {names[tracks[bad][0, 0]]!r} has an edge within one frame or to another "
+            "track. Delete that edge in the tracker, and save again."
+        )
+    return links

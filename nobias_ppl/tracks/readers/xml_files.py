@@ -1,0 +1,142 @@
+"""Tracks from TrackMate's XML: saved sessions, "Export tracks to XML" and the ISBI export."""
+
+import math
+from array import array
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, ParseError
+
+import numpy as np
+import pandas as pd
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import iterparse
+
+from nobias_ppl.errors import InputError
+from nobias_ppl.files.source import Source, open_bytes
+from nobias_ppl.tracks.readers.parsed_file import Export, count
+from nobias_ppl.tracks.readers.units import parse_unit
+
+_MAX_DEPTH = 100
+
+
+def parse_xml(source: Source) -> Export:
+    elements = _elements(source)
+    root = next(elements)
+    if root.tag == "TrackMate":
+        return _session(elements)
+    if root.tag in ("Tracks", "root", "TrackContestISBI2012"):
+        return _particles(root, elements)
+    raise InputError(
+        f"is XML, but not TrackMate's: it starts with <{root.tag[:40]}>. "
+        "Give a TrackMate session, its exported tracks, or a table."
+    )
+
+
+def _elements(source: Source) -> Iterator[Element]:
+    """Each element as it opens, with its attributes. The tree is never held in memory."""
+    parents: list[Element] = []
+    with open_bytes(source.path) as stream:
+        try:
+            for event, element in iterparse(stream, events=("start", "end")):
+                if event == "start":
+                    parents.append(element)
+                    if len(parents) > _MAX_DEPTH:
+                        raise ParseError(f"nested over {_MAX_DEPTH} deep")
+                    yield element
+                else:
+                    parents.pop()
+                    if parents:
+                        parents[-1].remove(element)
+        except DefusedXmlException as error:
+            raise InputError(
+                "declares XML entities, which are never expanded. Export it again from TrackMate."
+            ) from error
+        except (ParseError, LookupError, ValueError) as error:
+            raise InputError(
+                f"the XML is truncated or damaged ({error}). Export it again."
+            ) from error
+
+
+def _number(element: Element, name: str, default: str | None = None) -> float:
+    text = element.get(name, default)
+    try:
+        if text is not None and not math.isinf(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise InputError(
+        f"a <{element.tag}> has {name}={text and text[:40]!r}, where a finite number belongs. "
+        "Correct it, or export the file again."
+    )
+
+
+def _table(values: array, names: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(np.array(values).reshape(-1, len(names)), columns=names)
+
+
+def _particles(root: Element, elements: Iterator[Element]) -> Export:
+    """Particles have no ids, so they count from 0. ``t`` is the frame."""
+    values, track = array("d"), -1
+    for element in elements:
+        if element.tag == "particle":
+            track += 1
+        elif element.tag == "detection":
+            values.extend([track, *(_number(element, name) for name in "txy")])
+            values.append(_number(element, "z", "nan"))
+    if track < 0:
+        raise InputError("holds no <particle>. Check TrackMate's track filters, and export again.")
+    return Export(
+        "trackmate_tracks_xml" if root.tag == "Tracks" else "isbi_xml",
+        _table(values, ["track", "frame", "x", "y", "z"]),
+        {"x": parse_unit(root.get("spaceUnits")), "time": parse_unit(root.get("timeUnits"))},
+        frame_interval=_number(root, "frameInterval", "0") or None,
+    )
+
+
+def _session(elements: Iterator[Element]) -> Export:
+    spots, links = array("d"), array("d")
+    units: dict[str, str | None] = {}
+    visible: list[float] | None = None
+    track, interval, pixel_width = math.nan, 0.0, 0.0
+    for element in elements:
+        match element.tag:
+            case "Model":
+                units["x"] = parse_unit(element.get("spatialunits"))
+                units["time"] = parse_unit(element.get("timeunits"))
+            case "Spot":
+                names = ("ID", "FRAME", "POSITION_X", "POSITION_Y")
+                spots.extend(_number(element, name) for name in names)
+                spots.extend(_number(element, name, "nan") for name in ("POSITION_Z", "POSITION_T"))
+            case "Track":
+                track = _number(element, "TRACK_ID")
+            case "Edge":
+                ends = (_number(element, name) for name in ("SPOT_SOURCE_ID", "SPOT_TARGET_ID"))
+                links.extend([track, *ends])
+            case "FilteredTracks":
+                visible = []
+            case "TrackID" if visible is not None:
+                visible.append(_number(element, "TRACK_ID"))
+            case "ImageData":
+                interval = _number(element, "timeinterval", "0")
+                pixel_width = _number(element, "pixelwidth", "0")
+
+    table = _table(spots, ["id", "frame", "x", "y", "z", "time"]).set_index("id")
+    edges = _table(links, ["track", "source", "target"])
+    if edges.empty:
+        raise InputError("the session holds no tracks. Run TrackMate's tracker, and save again.")
+    members = edges.melt("track", value_name="spot").drop_duplicates("spot").set_index("spot")
+    if not (table.index.is_unique and members.index.isin(table.index).all()):
+        raise InputError("its edges and its spots do not match. Save the session again.")
+    table["track"] = members["track"]
+    notes = []
+    if visible is not None and (hidden := set(edges["track"]) - set(visible)):
+        if not edges["track"].isin(visible).any():
+            raise InputError(
+                f"TrackMate's track filter (FilteredTracks) removes all {len(hidden)} tracks. "
+                "Loosen the filter, and save the session again."
+            )
+        table = table[~table["track"].isin(hidden)]
+        notes.append(f"Left out {count(len(hidden), 'track')} that TrackMate filtered out.")
+    if pixel_width == 1 and units.get("x") != "px":
+        notes.append("The image's pixel width is exactly 1. If it was not set, give --pixel-size.")
+    pairs = edges[["source", "target"]].to_numpy()
+    return Export("trackmate_session_xml", table, units, interval or None, edges=pairs, notes=notes)

@@ -1,0 +1,195 @@
+"""Figures of the states' posterior. ``draws`` is what ``state_draws`` returns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.patches import Circle, FancyArrowPatch
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from nobias_ppl.page.chain_plots import CHAIN_COLORS
+from nobias_ppl.page.content import Plot, color, new_figure, number
+
+_CLOUD_POINTS = 800
+_TRACE_POINTS = 1000
+_MAX_ARROWS = 14
+_TYPE_COLORS = ("#d9dee5", "#8d99ae", "#4a5568", "#1c2430")
+
+
+def cloud_plot(draws: xr.Dataset, unresolved: Sequence[bool]) -> Plot:
+    figure = new_figure(height=3.6)
+    axes = figure.subplots()
+    stride = -(-draws.sizes["sample"] // _CLOUD_POINTS)
+    D, occupancy = (draws[name].to_numpy()[::stride] for name in ("D", "occupancy"))
+    for state, is_bound in enumerate(unresolved):
+        axes.plot(
+            D[:, state], occupancy[:, state], ".", color=color(state), markersize=3.5,
+            markeredgewidth=0, alpha=0.3 if len(D) > 400 else 0.6, rasterized=True,
+        )  # fmt: skip
+        axes.plot(
+            np.quantile(D[:, state], 0.975) if is_bound else D[:, state].mean(),
+            occupancy[:, state].mean(), "<" if is_bound else "o", color=color(state),
+            markersize=4.5, markeredgecolor="black", markeredgewidth=0.7,
+            label=f"State {state}" + " (upper bound)" * is_bound,
+        )  # fmt: skip
+    positive = np.where(D > 0, D, np.nan)
+    if np.isfinite(positive).any():
+        lowest = np.nanquantile(positive[:, np.isfinite(positive).any(axis=0)], 0.01, axis=0).min()
+        axes.set(xscale="log", xlim=(lowest / 1.5, np.nanmax(positive) * 1.5))
+    axes.set(xlabel="D (µm²/s)", ylabel="Occupancy", ylim=(0, min(1.05, 1.15 * occupancy.max())))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    figure.legend(loc="outside right upper", markerscale=1.5)
+    caption = (
+        "D against occupancy. Each faint dot is a draw from the posterior, so a tight cloud is a "
+        "well measured state. The outlined mark is its mean"
+    )
+    bounds = ", or the upper bound of a state too slow to resolve." if any(unresolved) else "."
+    return Plot("states", figure, caption + bounds)
+
+
+def single_state_plot(draws: xr.Dataset) -> Plot:
+    figure = new_figure(6.0, 2.4)
+    axes = figure.subplots()
+    axes.stairs(*np.histogram(draws["D"], 30), fill=True, color=color(0))
+    axes.set(xlabel="D (µm²/s)", ylabel="Draws")
+    return Plot("states", figure, "The posterior of D. The one state holds all the observed time.")
+
+
+def transition_plot(draws: xr.Dataset) -> Plot:
+    matrix = draws["transition_matrix"].to_numpy().mean(axis=0)
+    occupancy = draws["occupancy"].to_numpy().mean(axis=0)
+    count = len(matrix)
+    figure = new_figure(*{2: (5.5, 2.4), 3: (5.5, 4.2)}.get(count, (6.5, 5.6)))
+    axes = figure.subplots()
+    angles = np.pi / 2 + np.pi / count - 2 * np.pi * np.arange(count) / count
+    centres = np.column_stack([np.cos(angles), np.sin(angles)])
+    radii = (0.12 + 0.2 * np.sqrt(occupancy)) * min(1, 5 / count)
+    circles = [Circle(centres[k], radii[k], color=color(k)) for k in range(count)]
+    for state, circle in enumerate(circles):
+        axes.add_patch(circle)
+        axes.text(
+            centres[state, 0], centres[state, 1], str(state), ha="center", va="center", size=12,
+            weight="bold", color=_ink(color(state)),
+        )  # fmt: skip
+    leaving = matrix * (1 - np.eye(count))
+    # Each state's likeliest exit comes first, so that none looks like a dead end.
+    priority = leaving + (leaving == leaving.max(axis=1, keepdims=True)) * (leaving > 0)
+    strongest = np.argsort(-priority, axis=None)[: min(_MAX_ARROWS, np.count_nonzero(leaving))]
+    for source, target in zip(*np.unravel_index(strongest, leaving.shape), strict=True):
+        width = 0.6 + 3 * leaving[source, target] / max(leaving.max(), 1e-300)
+        label = f"{number(100 * leaving[source, target], 2)}%"
+        _arrow(axes, circles[source], circles[target], color(source), width, label)
+    low, high = centres.min(axis=0) - 0.36, centres.max(axis=0) + 0.36
+    axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+    axes.set_axis_off()
+    caption = (
+        "Transitions. An arrow gives the chance of being in the other state one frame later, and "
+        "a larger circle is a more occupied state."
+    )
+    if np.count_nonzero(leaving) > _MAX_ARROWS:
+        caption += f" Only the main {_MAX_ARROWS} are drawn; the table gives every rate."
+    return Plot("transitions", figure, caption)
+
+
+def _ink(background: str) -> str:
+    return "white" if np.dot(to_rgb(background), (0.3, 0.59, 0.11)) < 0.56 else "black"
+
+
+def _arrow(
+    axes: Axes, source: Circle, target: Circle, shade: str, width: float, label: str
+) -> None:
+    bend, along = 0.16, 0.42  # Off the middle, so that crossing arrows' labels stay apart.
+    start, end = np.array(source.center), np.array(target.center)
+    axes.add_patch(
+        FancyArrowPatch(
+            source.center, target.center, patchA=source, patchB=target, shrinkA=3, shrinkB=3,
+            arrowstyle="-|>", connectionstyle=f"arc3,rad={bend}", mutation_scale=13,
+            linewidth=width, color=shade, joinstyle="miter",
+        )
+    )  # fmt: skip
+    chord = end - start
+    spot = start + along * chord + 2 * along * (1 - along) * bend * np.array([chord[1], -chord[0]])
+    box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": shade, "linewidth": 0.6}
+    axes.text(spot[0], spot[1], label, ha="center", va="center", size=8.5, bbox=box)
+
+
+def dwell_plot(draws: xr.Dataset, frame_interval: float, longest_track: float) -> Plot:
+    times = draws["dwell_time"].to_numpy()
+    count = times.shape[1]
+    figure = new_figure(height=1.1 + 0.32 * count)
+    axes = figure.subplots()
+    ceiling = 1000 * longest_track
+    times = times.clip(frame_interval / 100, ceiling)
+    bounds = np.quantile(times, [0.025, 0.25, 0.75, 0.975], axis=0)
+    rows, shades = np.arange(count), [color(state) for state in range(count)]
+    axes.hlines(rows, bounds[0], bounds[3], colors=shades, linewidth=1.2)
+    axes.hlines(rows, bounds[1], bounds[2], colors=shades, linewidth=5)
+    beyond = bounds[3] >= ceiling
+    means = np.where(bounds[0] < ceiling, 1 / (1 / times).mean(axis=0), np.nan)
+    axes.plot(means, rows, "|", color="black", markersize=9)
+    if beyond.any():
+        axes.plot(bounds[3, beyond], rows[beyond], "k>", markersize=5, label="Or longer")
+    for time, style, label in (
+        (frame_interval, ":", "One frame"),
+        (longest_track, "--", "Longest track"),
+    ):
+        axes.axvline(time, color="0.4", linestyle=style, linewidth=1, label=label)
+    axes.set(xscale="log", xlabel="Mean dwell time (s)", ylim=(count - 0.4, -0.6))
+    axes.set_yticks(rows, [f"State {state}" for state in rows])
+    figure.legend(loc="outside right upper")
+    caption = (
+        "How long a molecule stays in each state, on average, with 50% and 95% "
+        "intervals. A time near one frame is poorly resolved, and one beyond the longest "
+        "track is extrapolated from rare switches."
+    )
+    return Plot("dwell_times", figure, caption)
+
+
+def count_plot(counts: np.ndarray, posterior: Mapping[str, float]) -> Plot:
+    """``counts`` is (chain, draw)."""
+    figure = new_figure(height=2.4)
+    trace, bars = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))
+    shown = np.arange(0, counts.shape[1], -(-counts.shape[1] // _TRACE_POINTS))
+    offsets = np.linspace(-0.15, 0.15, len(counts) + 2)[1:-1]
+    for chain, offset in enumerate(offsets):
+        trace.step(
+            shown, counts[chain, shown] + offset, where="post", linewidth=0.9, alpha=0.85,
+            color=CHAIN_COLORS[chain % len(CHAIN_COLORS)],
+        )  # fmt: skip
+    trace.set(xlabel="Draw", ylabel="Number of states")
+    trace.set_ylim(max(counts.min() - 1.2, 0.5), counts.max() + 1.2)
+    trace.yaxis.set_major_locator(MaxNLocator(integer=True))
+    drawn = bars.barh(list(map(int, posterior)), list(posterior.values()), 0.5, color="0.45")
+    bars.bar_label(drawn, [f"{p:.2f}" if p >= 0.005 else "" for p in posterior.values()], padding=2)
+    bars.set(xlabel="Probability", xlim=(0, 1.3), xticks=(0, 0.5, 1))
+    caption = (
+        "The number of states along each chain after warm-up, one colour a chain and set slightly "
+        "apart, and its "
+        "posterior. Chains that stay at different numbers have not converged."
+    )
+    return Plot("state_count", figure, caption)
+
+
+def type_plot(states: Sequence[Mapping[str, Any]]) -> Plot:
+    figure = new_figure(height=1.1 + 0.32 * len(states))
+    axes = figure.subplots()
+    rows, left = np.arange(len(states)), np.zeros(len(states))
+    for name, shade in zip(states[0]["type_probabilities"], _TYPE_COLORS, strict=False):
+        shares = np.array([state["type_probabilities"][name] for state in states])
+        drawn = axes.barh(rows, shares, 0.75, left=left, color=shade, label=name)
+        labels = [f"{name} {share:.2f}" if share > 0.12 else "" for share in shares]
+        axes.bar_label(drawn, labels, label_type="center", color=_ink(shade), size=8.5)
+        left += shares
+    axes.set_yticks(rows, [f"State {k}: {s['diffusion_type']}" for k, s in enumerate(states)])
+    axes.set(xlabel="Probability", xlim=(0, 1), ylim=(len(states) - 0.4, -0.6))
+    figure.legend(loc="outside right upper")
+    caption = (
+        "BM is Brownian motion, FBM fractional Brownian motion, CTRW a continuous-time random "
+        "walk and LW a Lévy walk. The network knows only these four: it calls confined motion "
+        "FBM, and particles that stick CTRW."
+    )
+    return Plot("diffusion_types", figure, caption)

@@ -1,0 +1,1 @@
+"""Tracks with known truth."""

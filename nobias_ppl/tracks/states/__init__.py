@@ -1,0 +1,1 @@
+"""From draws to the states that are reported, and their tables."""

@@ -1,0 +1,109 @@
+"""What a reader must be told about a track fit."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from nobias_ppl.inference.diagnostics import MAX_RHAT, MIN_ESS
+from nobias_ppl.tracks.states.counting import DISTINCT_RATIO, MIN_FRAMES, MIN_SHARE
+
+COUNTING_RULE = (
+    "Components are one state if their step variances differ by less than a factor of "
+    f"{DISTINCT_RATIO}, and by less than its square along each axis. A state counts if it holds "
+    f"{MIN_SHARE:.0%} of the observed time, or {MIN_FRAMES} frames. One that is left on most "
+    "frames, and lies between a slower and a faster state, is a switch in progress and no state."
+)
+_FEW_STEPS = 200
+
+
+def unresolved(draws: xr.Dataset, frame_interval: float) -> np.ndarray:
+    """(states,) whether a state moves too little, beside the noise, for its D to be measured."""
+    D = draws["D"].data
+    if "localization_error" not in draws:
+        return np.quantile(D, 0.025, axis=0) <= 0
+    relative = (
+        2
+        * frame_interval
+        * D.mean(axis=0)
+        / (np.mean(draws["localization_error"].data ** 2) + 1e-300)
+    )
+    return (relative < 0.05) | ((relative < 1) & (D.mean(axis=0) < 3 * D.std(axis=0)))
+
+
+def warnings(idata: xr.DataTree, summary: dict[str, Any]) -> list[str]:
+    """Reasons to doubt the answer."""
+    found, attrs, count = [], idata.attrs, summary["n_states"]
+    if not summary["converged"]:
+        mixed = attrs["max_rhat"] <= MAX_RHAT and attrs["min_ess_bulk"] >= MIN_ESS
+        cause = (
+            "the chains disagree on the number of states"
+            if mixed
+            else f"R-hat is {attrs['max_rhat']:.3f} (target {MAX_RHAT}) and the effective sample "
+            f"size {attrs['min_ess_bulk']:.0f} (target {MIN_ESS}), "
+            f"worst for {attrs['slowest_quantity']}"
+        )
+        found.append(
+            f"The run did not converge: {cause}. Run it with more --draws before relying on it."
+        )
+    limit = int(idata["states"].attrs["max_states"])
+    if summary["n_states_posterior"].get(str(limit), 0) > 0.1:
+        found.append(
+            f"The states fill --max-states ({limit}), so the data may hold more. Raise it."
+        )
+    if (chance := summary["n_states_posterior"][str(count)]) < 0.8:
+        found.append(
+            f"The number of states is uncertain: {count} has probability {chance:.2f}. "
+            "The figures for each state hold only if that count is right."
+        )
+    if (frames := int(idata["components"]["frames"].data[0, 0].sum().round())) < _FEW_STEPS:
+        found.append(f"With only {frames} steps, the data may hold states that they cannot show.")
+    if summary["outlier_share"] and summary["outlier_share"]["lower"] > 0.03:
+        found.append(
+            f"{summary['outlier_share']['mean']:.1%} of the links look wrong. "
+            "Check the tracker's linking distance and the density of spots."
+        )
+    return found
+
+
+def notes(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+    """What was assumed, and how to read some figures."""
+    found = []
+    for k, state in enumerate(summary["states"]):
+        if state["D_is_upper_bound"]:
+            found.append(
+                f"State {k} is slower than the noise can resolve: read its D as at most "
+                f"{state['D']['upper']:.2g} µm²/s."
+            )
+    if settings.get("model") == "paper" and (
+        settings["exposure"],
+        settings["localization_error"],
+    ) != (0, 0):
+        found.append(
+            "Each D is corrected for blur and noise by the covariance of neighbouring steps."
+        )
+    if summary["outlier_share"]:
+        found.append(
+            f"Set aside {summary['outlier_share']['mean']:.2%} of the links as probably wrong."
+        )
+    if "step_correlation" in summary["states"][0]:
+        found.append(
+            "Neighbouring steps are more correlated than blur and noise explain. Each state has a "
+            "correlation of its own, and each D is an apparent one."
+        )
+    elif (
+        summary["n_states"] == 1
+        and settings.get("model") == "camera"
+        and settings["exposure"] is None
+        and settings["localization_error"] is None
+    ):
+        found.append(
+            "With one state, the data fix D and σ² - D × exposure / 3, but not the localization "
+            "error σ and the exposure apart. Give --exposure to narrow σ."
+        )
+    if summary["uncounted_share"]["mean"] > 0.002:
+        found.append(
+            f"{summary['uncounted_share']['mean']:.1%} of the time is in components too small to "
+            "count. It is added to the nearest state."
+        )
+    return found

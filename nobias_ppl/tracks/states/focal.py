@@ -1,0 +1,65 @@
+"""Shares of molecules from shares of steps, when only a slab of the cell is in focus.
+
+Molecules of every state are taken to be spread evenly along z. Then each state has the same
+chance of being seen in a frame, and a step is seen if the molecule is still in the slab one frame
+later. So the steps of state k are in proportion to (its share of molecules) × (that chance).
+
+Only one frame's loss enters, because the molecules that come back, as new tracks, make up for
+those that left earlier. For the same reason every step must count, however short its track.
+Switching leaves z even, so it needs no term of its own, and nor do unlinked points.
+"""
+
+import numpy as np
+import xarray as xr
+from scipy.special import erf
+
+from nobias_ppl.errors import InputError
+from nobias_ppl.tracks.data import Tracks
+
+_BOOTSTRAP_GROUPS = 1000
+
+
+def check_focal_depth(focal_depth: float) -> None:
+    if not 0 < focal_depth < np.inf:
+        raise InputError(
+            f"--focal-depth is {focal_depth:g}. Give a positive depth in µm, like 0.7."
+        )
+
+
+def chance_of_staying(
+    D: np.ndarray, focal_depth: float, frame_interval: float, exposure: float = 0.0
+) -> np.ndarray:
+    """Probability that a molecule anywhere in the slab is inside it one frame later."""
+    # Blur averages the positions, which takes a third of the exposure from a step's duration.
+    spread = np.sqrt(2 * np.maximum(D, 1e-30) * (frame_interval - exposure / 3))
+    depth = focal_depth / (np.sqrt(2) * spread)
+    return erf(depth) + np.expm1(-(depth**2)) / (np.sqrt(np.pi) * depth)
+
+
+def corrected_occupancy(idata: xr.DataTree, draws: xr.Dataset, focal_depth: float) -> np.ndarray:
+    """(sample, state) draws of the share of all molecules in each state.
+
+    Args:
+        idata: a fit of tracks.
+        draws: its ``state_draws``.
+        focal_depth: thickness of the slab, in µm.
+    """
+    check_focal_depth(focal_depth)
+    tracks = Tracks.from_dataset(idata.children["tracks"])
+    D = draws["D_z" if "D_z" in draws else "D"].transpose("sample", "state").to_numpy()
+    occupancy = draws["occupancy"].transpose("sample", "state").to_numpy()
+    # The draws say how uncertain the labels are. Which molecules were seen is chance as well.
+    counts = _resampled_step_counts(idata, tracks, len(D))
+    seen = counts * occupancy / occupancy.mean(axis=0)
+    shares = seen / chance_of_staying(D, focal_depth, tracks.frame_interval, tracks.exposure or 0)
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def _resampled_step_counts(idata: xr.DataTree, tracks: Tracks, n_samples: int) -> np.ndarray:
+    """(sample, state) one-frame steps of each state, by a Bayesian bootstrap over tracks."""
+    points = idata["steps"]["point"].to_numpy()
+    probability = idata["steps"]["probability"].to_numpy()
+    track = np.unique(tracks.track_of_point[points], return_inverse=True)[1]
+    totals = np.array([np.bincount(track % _BOOTSTRAP_GROUPS, column) for column in probability.T])
+    rng = np.random.default_rng(int(idata.attrs["seed"]))
+    return rng.standard_exponential((n_samples, totals.shape[1])) @ totals.T

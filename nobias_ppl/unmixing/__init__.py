@@ -1,0 +1,1 @@
+"""uBLU: signatures and their proportions in gene expression."""

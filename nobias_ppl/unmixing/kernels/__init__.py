@@ -1,0 +1,1 @@
+"""The unmixing model on arrays. Nothing here knows of PyMC."""

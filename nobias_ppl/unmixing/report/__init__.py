@@ -1,0 +1,1 @@
+"""The figures and text of the report on an unmixing."""

@@ -1,0 +1,1 @@
+"""From draws to the factors that are reported, and their tables."""

@@ -1,0 +1,1 @@
+"""The reversible-jump step. samplers/reversible_jump.md derives it."""

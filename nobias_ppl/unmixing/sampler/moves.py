@@ -1,0 +1,195 @@
+"""The moves of the reversible-jump step. samplers/reversible_jump.md derives them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.optimize import linear_sum_assignment
+from scipy.special import gammaln
+
+from nobias_ppl.inference.model_graph import slice_sample
+from nobias_ppl.unmixing.kernels.scores import propose_scores
+from nobias_ppl.unmixing.kernels.sweep import sweep
+from nobias_ppl.unmixing.kernels.vertices import volume_and_centre
+from nobias_ppl.unmixing.sampler.target import State, Target
+
+DEGREES_OF_FREEDOM = 8
+
+
+def matching(vertices: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The order of `vertices` (R, K) that brings them nearest to `reference`."""
+    return linear_sum_assignment(reference @ vertices.T, maximize=True)[1]
+
+
+def relabel(state: State, order: np.ndarray) -> None:
+    state.vertices, state.imbalance = state.vertices[order], state.imbalance[order]
+    state.scores = np.ascontiguousarray(state.scores[:, order])
+
+
+def flatten(target: Target, state: State) -> np.ndarray:
+    """All that a jump proposes apart from the scores: vertices, scalars, then any imbalance."""
+    scalars = [float(state.point[name]) for name in target.scalar_names]
+    imbalance = state.imbalance if target.imbalance in target.blocks else np.zeros(0)
+    return np.concatenate([state.vertices.ravel(), scalars, imbalance])
+
+
+@dataclass
+class Tuning:
+    """How to move within, and propose into, the model of R factors.
+
+    Attributes:
+        state: where the pilot run ended.
+        stretch_step: of the stretches' random walk.
+        widths: of each scalar's slice window.
+        centre, root: mean and lower Cholesky factor of a Student-t over ``flatten``'s vector.
+        log_evidence: a rough estimate, for this number of factors.
+    """
+
+    state: State
+    stretch_step: float
+    widths: dict[str, float]
+    centre: np.ndarray
+    root: np.ndarray
+    log_evidence: float = 0.0
+
+    @property
+    def reference(self) -> np.ndarray:
+        shape = self.state.vertices.shape
+        return self.centre[: shape[0] * shape[1]].reshape(shape)
+
+    def log_density(self, vector: np.ndarray) -> float:
+        """Of the Student-t, spread evenly over the R! labellings."""
+        size, freedom = len(vector), DEGREES_OF_FREEDOM
+        standard = solve_triangular(self.root, vector - self.centre, lower=True, check_finite=False)
+        constant = (
+            gammaln((freedom + size) / 2) - gammaln(freedom / 2) - gammaln(self.state.count + 1)
+        )
+        constant -= size / 2 * np.log(freedom * np.pi) + np.log(self.root.diagonal()).sum()
+        return constant - (freedom + size) / 2 * np.log1p(standard @ standard / freedom)
+
+
+def sweep_block(
+    rng: np.random.Generator, target: Target, state: State, stretch_step: float
+) -> tuple[float, float, float, float]:
+    """Move the vertices, scores and imbalance. Returns the kernel's rates."""
+    prior = target.subspace.candidates[state.count].prior
+    arrays = state.vertices, state.scores, state.imbalance
+    return sweep(rng, *arrays, state.samples, prior, state.imbalance_sd, stretch_step)
+
+
+def update_scalar(
+    rng: np.random.Generator, target: Target, state: State, name: str, width: float
+) -> None:
+    """Slice-sample one scalar against every factor of the model that it enters."""
+    dtype = state.point[name].dtype
+
+    def log_density(value: float) -> float:
+        if value != state.point[name]:
+            state.point[name] = np.array(value, dtype)
+            target.evaluate(state)
+        upper = target.upper_density(state)
+        return upper + target.sample_density(state) if np.isfinite(upper) else -np.inf
+
+    new = slice_sample(log_density, float(state.point[name]), rng, width)
+    if new != state.point[name]:
+        log_density(new)
+
+
+def dilation_jacobian(factor: float, n_samples: int, count: int) -> float:
+    """The log Jacobian: R vertices grow, and each sample's scores shrink, in K dimensions."""
+    return (count - 1) * (count - n_samples) * np.log(factor)
+
+
+def dilate(rng: np.random.Generator, target: Target, state: State, name: str, step: float) -> State:
+    """Change a scalar behind the concentration, and swell the simplex to keep the samples' spread.
+
+    The samples stay where they are. Returns the next state.
+    """
+    moved = State(state.vertices, state.scores, state.imbalance, dict(state.point))
+    moved.point[name] = np.asarray(state.point[name] + step * rng.normal(), state.point[name].dtype)
+    upper = target.upper_density(target.evaluate(moved))
+    if not np.isfinite(upper):
+        return state
+    # A symmetric Dirichlet's variance is proportional to 1 / (R α + 1).
+    before, after = (
+        s.count * s.samples.concentration.sum() + len(s.scores) for s in (state, moved)
+    )
+    factor = np.sqrt(after / before)
+    centre = volume_and_centre(state.vertices)[1]
+    moved.vertices, moved.scores = (
+        factor * state.vertices,
+        centre + (state.scores - centre) / factor,
+    )
+    if not moved.scores.min() > 1e-9 or not state.scores.min() > 1e-9:
+        return state
+    log_ratio = dilation_jacobian(factor, *state.scores.shape)
+    log_ratio += upper + target.vertex_density(moved) + target.sample_density(moved)
+    log_ratio -= target.upper_density(state) + target.vertex_density(state)
+    accepted = bool(-rng.exponential() < log_ratio - target.sample_density(state))
+    return moved if accepted else state
+
+
+def update_concentration(
+    rng: np.random.Generator, target: Target, state: State, name: str, width: float
+) -> State:
+    """One of the two moves for a scalar behind the concentration. The two suit different data."""
+    if rng.random() < 0.3:
+        update_scalar(rng, target, state, name, width)
+        return state
+    return dilate(rng, target, state, name, min(width, 1.5) * np.exp(rng.uniform(-1.5, 0.5)))
+
+
+def log_weight(
+    rng: np.random.Generator, target: Target, tuning: Tuning, state: State, draw_scores: bool
+) -> float:
+    """log(posterior / proposal) at a state, whose scores are drawn first if `draw_scores`."""
+    density = target.upper_density(state) + target.vertex_density(state)
+    if not np.isfinite(density):
+        return -np.inf
+    arrays = state.vertices, state.scores, state.imbalance
+    density += propose_scores(rng, draw_scores, *arrays, state.samples).sum()
+    ordered = State(*arrays, state.point)
+    relabel(ordered, matching(state.vertices, tuning.reference))
+    return density - tuning.log_density(flatten(target, ordered))
+
+
+def propose(
+    rng: np.random.Generator, target: Target, tuning: Tuning, point: dict[str, np.ndarray]
+) -> tuple[State, float]:
+    """A whole new state under one number of factors, and its log weight."""
+    count, reference = tuning.state.count, tuning.reference
+    stretch = np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM))
+    vector = tuning.centre + stretch * tuning.root @ rng.normal(size=len(tuning.centre))
+    vertices, rest = vector[: reference.size].reshape(reference.shape), vector[reference.size :]
+    scalars = {
+        n: np.array(x, point[n].dtype) for n, x in zip(target.scalar_names, rest, strict=False)
+    }
+    imbalance = rest[-count:] if target.imbalance in target.blocks else np.zeros(count)
+    state = State(vertices, np.empty(tuning.state.scores.shape), imbalance, {**point, **scalars})
+    # Refusing draws that belong to another labelling leaves one term in the symmetrised density.
+    if (matching(vertices, reference) != np.arange(count)).any():
+        return state, -np.inf
+    relabel(state, rng.permutation(count))
+    weight = log_weight(rng, target, tuning, target.evaluate(state), draw_scores=True)
+    return state, weight if np.isfinite(weight) else -np.inf
+
+
+def jump(
+    rng: np.random.Generator,
+    target: Target,
+    tunings: dict[int, Tuning],
+    routes: np.ndarray,
+    state: State,
+) -> tuple[State, int, bool]:
+    """A birth, death or switch. `routes[R, R']` is the chance of trying R' from R.
+
+    Returns the chain's next state, the R' that was tried, and whether it was accepted.
+    """
+    count = int(rng.choice(len(routes), p=routes[state.count]))
+    proposed, weight = propose(rng, target, tunings[count], state.point)
+    if weight == -np.inf:
+        return state, count, False
+    log_ratio = weight - log_weight(rng, target, tunings[state.count], state, draw_scores=False)
+    log_ratio += np.log(routes[count, state.count] / routes[state.count, count])
+    accepted = bool(-rng.exponential() < log_ratio)
+    return proposed if accepted else state, count, accepted

@@ -1,0 +1,124 @@
+"""Short runs at each number of factors, which tune the moves and shape the jumps' proposals.
+
+They use a fixed seed and run before any chain. Their quality sets how well a chain mixes, and has
+no bearing on what it converges to.
+"""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from nobias_ppl.errors import UnsupportedModelError
+from nobias_ppl.inference.model_graph import Point
+from nobias_ppl.unmixing.sampler.moves import (
+    Tuning,
+    flatten,
+    log_weight,
+    matching,
+    propose,
+    relabel,
+    sweep_block,
+    update_scalar,
+)
+from nobias_ppl.unmixing.sampler.target import State, Target
+from nobias_ppl.unmixing.subspace.simplex import barycentric, enclose
+
+SHORT_SWEEPS = 30
+# A number of factors gets the long run if a short one puts it within this many nats of the best.
+WITHIN_REACH = 60
+
+
+def run_pilots(target: Target, point: Point, n_sweeps: int) -> tuple[dict[int, Tuning], np.ndarray]:
+    """The tuning for each number of factors that the prior allows, and the routes between them."""
+    rng = np.random.default_rng(0)
+    tunings, evidence = {}, {}
+    for count in target.counts:
+        state = _first_state(rng, target, count, point)
+        if state is not None:
+            tunings[count] = _run(rng, target, state, 1.0, {}, SHORT_SWEEPS)
+            evidence[count] = _log_evidence(rng, target, tunings[count], 10)
+            point = state.point
+    if not tunings:
+        raise UnsupportedModelError(
+            f"At its initial point, the model gives no probability to {target.counts} factors, "
+            "which are all that the subspace allows. Widen the prior, or set an initval."
+        )
+    best = max(evidence.values())
+    for count, short in list(tunings.items()):
+        if evidence[count] >= best - WITHIN_REACH:
+            tunings[count] = _run(
+                rng, target, short.state, short.stretch_step, short.widths, n_sweeps
+            )
+            evidence[count] = _log_evidence(rng, target, tunings[count], n_sweeps // 10)
+    for count, tuning in tunings.items():
+        tuning.log_evidence = evidence[count]
+    return tunings, _routes(evidence)
+
+
+def _first_state(
+    rng: np.random.Generator, target: Target, count: int, point: Point
+) -> State | None:
+    vertices = target.subspace.candidates[count].start.copy()
+    state = target.evaluate(State(vertices, np.empty(0), np.zeros(count), dict(point)))
+    if not np.isfinite(target.upper_density(state)):
+        return None
+    state.scores = np.full((len(state.samples.pure), count), 1 / count)
+    if np.linalg.matrix_rank(vertices[1:] - vertices[0]) == count - 1:
+        # With little noise, a simplex that leaves a sample outside would take long to reach it.
+        points = state.samples.coordinates
+        state.vertices = enclose(points, vertices)
+        if not np.isfinite(target.vertex_density(state)):
+            state.vertices = vertices
+        scores = np.maximum(barycentric(points, state.vertices), 1e-6)
+        state.scores[:] = scores / scores.sum(axis=1, keepdims=True)
+    for name in 8 * target.scalar_names:
+        if name not in target.score_scalars:
+            update_scalar(rng, target, state, name, 10.0)
+    return state
+
+
+def _run(
+    rng: np.random.Generator,
+    target: Target,
+    state: State,
+    stretch_step: float,
+    widths: dict[str, float],
+    n_sweeps: int,
+) -> Tuning:
+    widths = dict.fromkeys(target.scalar_names, 3.0) | widths
+    reference, vectors = state.vertices.copy(), []
+    for done in range(1, n_sweeps + 1):
+        rate = max(0.03, 2 / (done + 5))
+        surplus = sweep_block(rng, target, state, stretch_step)[-1]
+        stretch_step = min(stretch_step * np.exp(2 * rate * surplus), 10.0)
+        for name, width in widths.items():
+            if name in target.score_scalars or done % 2:
+                before = float(state.point[name])
+                update_scalar(rng, target, state, name, width)
+                widths[name] += rate * (9 * abs(float(state.point[name]) - before) - width)
+        relabel(state, matching(state.vertices, reference))
+        reference += max(0.01, 1 / done) * (state.vertices - reference)
+        vectors.append(flatten(target, state))
+    kept = np.array(vectors[n_sweeps // 3 :])
+    covariance = np.atleast_2d(np.cov(kept.T))
+    variances = np.maximum(covariance.diagonal(), 1e-12)
+    shrink = len(variances) / (len(variances) + len(kept) / 5)
+    covariance = (1 - shrink) * covariance + shrink * np.diag(variances)
+    return Tuning(state, stretch_step, widths, kept.mean(axis=0), np.linalg.cholesky(covariance))
+
+
+def _log_evidence(rng: np.random.Generator, target: Target, tuning: Tuning, n_draws: int) -> float:
+    """A rough importance-sampling estimate. The pilot's own state stands in if every draw fails."""
+    weights = [propose(rng, target, tuning, tuning.state.point)[1] for _ in range(n_draws)]
+    weights.append(log_weight(rng, target, tuning, tuning.state, draw_scores=False))
+    return max(float(logsumexp(weights)) - np.log(len(weights)), -1e300)
+
+
+def _routes(evidence: dict[int, float]) -> np.ndarray:
+    """Half of the jumps go one up, one down or stay. The rest go where the evidence seems to be."""
+    counts = np.array(list(evidence))
+    likely = np.exp((np.array(list(evidence.values())) - max(evidence.values())) / 10) + 0.01
+    routes = np.zeros((counts.max() + 1, counts.max() + 1))
+    for count in counts:
+        near = abs(counts - count) <= 1
+        routes[count, counts] = (near / near.sum() + likely / likely.sum()) / 2
+    return routes

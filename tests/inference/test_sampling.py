@@ -1,0 +1,96 @@
+"""The sampling loop, on a step simple enough that only the loop can be at fault."""
+
+import json
+
+import numpy as np
+import pymc as pm
+import pytest
+
+import nobias_ppl as nb
+from nobias_ppl.inference import checkpoint, sampling
+from nobias_ppl.inference.block_step import BlockStep
+from nobias_ppl.inference.diagnostics import diagnose
+
+
+class Autoregression(BlockStep):
+    """Keeps a standard normal, with the previous value in memory."""
+
+    kind = "tracks"
+    default_tune_steps = 30
+    first_draws = 50
+    stats_dtypes_shapes = {"sweeps": (int, []), "pair": (np.dtype((float, (2,))), [])}
+
+    def __init__(self, vars=None, *, model=None, correlation=0.7):
+        super().__init__([model["x"]], model)
+        self.updates = {"x": "autoregression"}
+        self.correlation = correlation
+
+    def step(self, point):
+        old = self.memory.get("last", np.array(0.0))
+        new = np.array(
+            self.correlation * old + self.rng.normal() * (1 - self.correlation**2) ** 0.5
+        )
+        self.memory["last"] = new
+        return {**point, "x": new}, [{"sweeps": 2, "pair": np.array([old, new])}]
+
+    def monitored(self, aligned):
+        return {"x": aligned["posterior"]["x"].to_numpy()}
+
+
+def run(correlation=0.7, with_nuts=False, **options):
+    with pm.Model() as model:
+        pm.Normal("x")
+        if with_nuts:
+            pm.Normal("y", 3)
+    step = Autoregression(model=model, correlation=correlation)
+    return nb.sample(model=model, step=step, progressbar=False, **{"cores": 1, **options})
+
+
+def test_runs_until_converged():
+    idata = run(random_seed=1)
+    assert idata.attrs["converged"] == 1
+    assert idata.attrs["min_ess_bulk"] >= 400
+    assert idata.attrs["sweeps"] == 2 * 4 * (30 + idata.posterior.sizes["draw"])
+    pairs = idata.sample_stats["pair"].to_numpy()
+    np.testing.assert_array_equal(pairs[:, 1:, 0], pairs[:, :-1, 1])
+
+
+def test_stops_at_the_cap_and_says_so():
+    idata = run(0.999, random_seed=1, max_draws=200)
+    assert idata.attrs["converged"] == 0
+    assert idata.posterior.sizes["draw"] == 200
+
+
+def test_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch):
+    options = {"with_nuts": True, "draws": 40, "tune": 30, "chains": 2}
+    whole = run(random_seed=5, cores=2, **options)
+    assert json.loads(whole.attrs["updates"]) == {"y": "NUTS", "x": "autoregression"}
+
+    def save_then_stop(*arguments, save=checkpoint.save):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    path = tmp_path / "checkpoint.npz"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sampling, "CHECKPOINT_SECONDS", 0.3)
+        patch.setattr(checkpoint, "save", save_then_stop)
+        run(random_seed=5, checkpoint=path, **options)
+    with pytest.raises(nb.InputError, match="seed changed"):
+        run(random_seed=6, checkpoint=path, **options)
+    resumed = run(checkpoint=path, **options)
+    assert resumed.posterior.to_dataset().equals(whole.posterior.to_dataset())
+    assert resumed.attrs["seed"] == 5
+
+
+def test_damaged_checkpoint_is_refused(tmp_path):
+    (tmp_path / "checkpoint.npz").write_bytes(b"PK\x03\x04 cut short")
+    with pytest.raises(nb.InputError, match="damaged"):
+        run(checkpoint=tmp_path / "checkpoint.npz")
+
+
+def test_diagnosis_skips_constants_and_sees_a_stuck_chain():
+    draws = np.random.default_rng(0).normal(size=(4, 500))
+    assert diagnose({"x": draws, "constant": np.ones((4, 500))}).converged
+    draws[0] += 1
+    assert not diagnose({"x": draws}).converged
+    assert not diagnose({"x": np.repeat([[1.0], [2.0]], 500, axis=1)}).converged

@@ -1,0 +1,289 @@
+"""The step samples the model that it is given, or refuses by name."""
+
+from dataclasses import replace
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+
+import nobias_ppl as nb
+from nobias_ppl.unmixing.kernels.vertices import gene_vote
+from nobias_ppl.unmixing.subspace.record import normal_prior
+from nobias_ppl.unmixing.subspace.vertices import log_prior_mass, share_laws
+from samplers import reversible_jump_calibration as calibration
+from samplers.ranks import passes
+
+N_GENES = 5
+OBSERVED = np.array([[1.2, 0.5, 0.9], [-0.8, 0.7, 0.5], [0.1, -1.0, 1.1]])
+MEANS = {2: np.array([[1.0], [-0.5]]), 3: np.array([[1.0, 0], [-0.5, 1], [0, -1]])}
+
+
+def tiny_subspace(n_samples=3, limit=False, vote=False):
+    priors = [normal_prior(mean, 1.0) for mean in MEANS.values()]
+    for k, prior in enumerate(priors, start=1):
+        if limit:
+            prior = prior._replace(limits=np.eye(k, 1), limit_norms=np.ones(1))
+            prior = prior._replace(log_constant=log_prior_mass(prior, 200_000))
+        if vote:
+            slopes = np.random.default_rng(0).uniform(-0.4, 0.4, (k, 8))
+            prior = prior._replace(
+                slopes=slopes,
+                slope_errors=np.full(8, 0.02),
+                share_laws=share_laws(k + 1)[:6],
+                gene_weight=1.0,
+            )
+        priors[k - 1] = prior
+    return nb.Subspace.fixed(n_samples, N_GENES, priors)
+
+
+def mix(subspace, count, variance, concentration=1.0, imbalance=None, observed=OBSERVED):
+    vertices = nb.Vertices("vertices", subspace, count)
+    scores = nb.Scores("scores", subspace, count, concentration, imbalance)
+    nb.LinearMixture("y", subspace, count, vertices, scores, variance, observed=observed)
+
+
+def run(model, draws, **options):
+    step = nb.ReversibleJump(model=model, **{"sweeps": 2, "pilot_sweeps": 300, **options})
+    step.setup_chain(np.random.default_rng(0), 0, draws)
+    point, points = model.initial_point(), []
+    for _ in range(100 + draws):
+        point, _ = step.step(point)
+        points.append(point)
+    return {name: np.array([p[name] for p in points[100:]]) for name in point}
+
+
+def monte_carlo_error(series):
+    return float(az.mcse(np.asarray(series, float)[None], chain_axis=0, draw_axis=1))
+
+
+def brute_force(rng, subspace, counts, variance, concentration, imbalance_sd=0.0, limit=False):
+    """Draws of the block from its prior, in plain numpy: their likelihoods, and two statistics."""
+    weights, top, reach = np.zeros((3, len(counts)))
+    variance = np.broadcast_to(variance.T, (3, len(counts))).T
+    for count, mean in MEANS.items():
+        here, candidate = counts == count, subspace.candidates[count]
+        vertices = rng.normal(mean, 1, (here.sum(), *mean.shape))
+        if limit:
+            first = mean[:, 0]
+            vertices[..., 0] = stats.truncnorm.rvs(
+                -1 - first, 99, first, 1, vertices.shape[:2], random_state=rng
+            )
+        tilt = rng.normal(0, imbalance_sd, (here.sum(), 1, count))
+        alpha = concentration[here, None, None] * np.exp(tilt - tilt.mean(2, keepdims=True))
+        scores = rng.gamma(np.where(candidate.pure[:, None], 0.1, alpha)) + 1e-300
+        scores /= scores.sum(axis=2, keepdims=True)
+        fitted = np.zeros((here.sum(), 3, 2))
+        fitted[..., : count - 1] = scores @ vertices
+        noise = variance[here]
+        along = noise[..., None] * np.where(np.arange(2) < count - 1, candidate.inflation, 1)
+        log = stats.norm.logpdf(OBSERVED[:, :2], fitted, np.sqrt(along)).sum(axis=(1, 2))
+        log += stats.chi2.logpdf(OBSERVED[:, 2], N_GENES - 2, scale=noise).sum(axis=1)
+        if candidate.prior.gene_weight:
+            log += [gene_vote(draw, candidate.prior) for draw in vertices]
+        weights[here], top[here] = np.exp(log), scores[:, 0].max(axis=1)
+        reach[here] = np.linalg.norm(vertices, axis=2).max(axis=1)
+    return weights, top, reach
+
+
+def block_statistics(draws):
+    return draws["scores"][:, 0].max(axis=1), np.linalg.norm(draws["vertices"], axis=2).max(axis=1)
+
+
+def assert_same_means(chain, prior_draws, weights):
+    weights = weights / weights.sum()
+    for series, values in zip(chain, prior_draws, strict=True):
+        expected = weights @ values
+        error = np.hypot(monte_carlo_error(series), np.linalg.norm(weights * (values - expected)))
+        assert error < 0.07 * np.std(series), "the test has lost its power"
+        assert abs(np.mean(series) - expected) < 4 * error
+
+
+def test_without_the_likelihood_the_chain_returns_the_prior_of_the_count():
+    prior = np.array([0, 0, 0.2, 0.5, 0.3])
+    priors = [candidate.prior for candidate in calibration.fixed_subspace().candidates.values()]
+    subspace = nb.Subspace.fixed(2, N_GENES, priors)
+    with pm.Model() as model:
+        mix(subspace, pm.Categorical("n_factors", prior), 1e8, observed=subspace.observed)
+    counts = run(model, 7000, sweeps=1, jumps=3)["n_factors"]
+    for count in (2, 3, 4):
+        error = monte_carlo_error(counts == count)
+        assert abs((counts == count).mean() - prior[count]) < 4 * error < 0.07
+
+
+def test_the_paper_model_matches_brute_force_evidence():
+    rng, size = np.random.default_rng(1), 300_000
+    subspace = tiny_subspace(limit=True)
+    with pm.Model() as model:
+        mix(subspace, pm.DiscreteUniform("n_factors", 2, 3), pm.InverseGamma("variance", 3, 0.6))
+    draws = run(model, 3000)
+    counts, variance = rng.integers(2, 4, size), 0.6 / rng.gamma(3, size=size)
+    weights, *block = brute_force(rng, subspace, counts, variance, np.ones(size), limit=True)
+    chain = draws["n_factors"], draws["variance_log__"], *block_statistics(draws)
+    assert_same_means(chain, (counts, np.log(variance), *block), weights)
+
+
+def test_own_priors_hyperpriors_and_potentials_match_importance_sampling():
+    """With everything that the robust model adds, too: the vote, a pure sample and inflation."""
+    rng, size = np.random.default_rng(1), 300_000
+    subspace = tiny_subspace(vote=True)
+    subspace.candidates[3] = replace(
+        subspace.candidates[3], pure=np.array([False, True, False]), inflation=1.5
+    )
+    with pm.Model() as model:
+        chance = pm.Beta("chance", 2, 4)
+        count = pm.Categorical("n_factors", pt.stack([0, 0, 1 - chance, chance]), initval=2)
+        sigma = pm.LogNormal("sigma", pm.Normal("typical", -0.3, 0.2), 0.15)
+        concentration = pm.Gamma("concentration", 4, 4)
+        pm.Potential("belief", 1.5 * count - 2 * concentration * sigma * (count - 1))
+        mix(subspace, count, sigma**2, concentration, nb.Imbalance("tilt", subspace, count, 0.5))
+    draws = run(model, 4000)
+
+    chance, typical = rng.beta(2, 4, size), rng.normal(-0.3, 0.2, size)
+    counts, sigma = 2 + (rng.random(size) < chance), rng.lognormal(typical, 0.15)
+    concentration = rng.gamma(4, 1 / 4, size)
+    weights, *block = brute_force(rng, subspace, counts, sigma**2, concentration, 0.5)
+    belief = np.exp(1.5 * counts - 2 * concentration * sigma * (counts - 1))
+    names = "n_factors", "chance_logodds__", "typical", "sigma_log__", "concentration_log__"
+    chain = *(draws[name] for name in names), *block_statistics(draws)
+    logs = np.log([chance / (1 - chance), sigma, concentration])
+    prior_draws = counts, logs[0], typical, *logs[1:], *block
+    assert_same_means(chain, prior_draws, weights * belief)
+    with pytest.raises(AssertionError):
+        assert_same_means(chain, prior_draws, weights)
+
+
+def test_noise_of_each_sample_works_beside_another_step_in_pm_sample():
+    rng, size = np.random.default_rng(1), 300_000
+    subspace = tiny_subspace()
+    with pm.Model() as model:
+        effect = pm.Normal("effect", -1, 0.7, shape=2)
+        mix(subspace, pm.DiscreteUniform("n_factors", 2, 3), pt.exp(effect[[0, 0, 1]]))
+        steps = [nb.ReversibleJump(sweeps=2, pilot_sweeps=300), pm.Slice([effect])]
+        idata = pm.sample(
+            2000,
+            tune=100,
+            chains=1,
+            step=steps,
+            random_seed=0,
+            quiet=True,
+            compute_convergence_checks=False,
+        )
+    draws = {name: array.to_numpy()[0] for name, array in idata.posterior.data_vars.items()}
+    counts, effect = rng.integers(2, 4, size), rng.normal(-1, 0.7, (size, 2))
+    weights, *block = brute_force(
+        rng, subspace, counts, np.exp(effect[:, [0, 0, 1]]), np.ones(size)
+    )
+    chain = draws["n_factors"], *draws["effect"].T, *block_statistics(draws)
+    assert_same_means(chain, (counts, *effect.T, *block), weights)
+    assert model.compile_logp(mode="FAST_COMPILE")(model.initial_point()) > -np.inf
+
+
+@pytest.mark.parametrize("robust", [False, True])
+def test_geweke_at_a_fixed_count(robust):
+    """Sweeps and fresh data, taken in turn, must leave the prior as it is."""
+    rng, subspace = np.random.default_rng(0), tiny_subspace(n_samples=5, limit=True)
+    with pm.Model() as model:
+        concentration = pm.LogNormal("concentration", 0, 0.6) if robust else 1.0
+        imbalance = nb.Imbalance("imbalance", subspace, 3, 0.5) if robust else None
+        data = pm.Data("data", subspace.observed)
+        mix(subspace, 3, pm.LogNormal("variance", -1, 0.5), concentration, imbalance, data)
+    step = nb.ReversibleJump(model=model, sweeps=2, jumps=0, pilot_sweeps=100)
+    step.setup_chain(rng, 0, 0)
+    point, points = model.initial_point(), []
+    for _ in range(6000):
+        point, _ = step.step(point)
+        variance = np.full(5, np.exp(point["variance_log__"]))
+        data.set_value(
+            model["y"].owner.op.draw(rng, 3, point["vertices"], point["scores"], variance)
+        )
+        step.target.read_data()
+        points.append(point)
+    chain = {name: np.array([p[name] for p in points]) for name in point}
+    values = pm.draw(model.free_RVs, 4000, random_seed=rng, mode="FAST_COMPILE")
+    prior = {
+        model.rvs_to_values[rv].name: np.log(value) if rv.ndim == 0 else value
+        for rv, value in zip(model.free_RVs, values, strict=True)
+    }
+    for name in chain:
+        for power in (1, 2):
+            ours, theirs = (
+                d[name].reshape(len(d[name]), -1)[:, 0] ** power for d in (chain, prior)
+            )
+            error = np.hypot(monte_carlo_error(ours), stats.sem(theirs))
+            assert abs(ours.mean() - theirs.mean()) < 4 * error < 0.3 * theirs.std(), (name, power)
+
+
+def test_the_step_and_the_model_have_one_density():
+    frame, _ = nb.simulate_mixtures(200, 20, 3, n_pure=2, random_seed=0)
+    model = nb.robust_unmixing_model(nb.project(nb.as_expression(frame, "linear"), max_factors=4))
+    step = nb.ReversibleJump(model=model, pilot_sweeps=30)
+    target, logp = step.target, model.compile_logp(mode="FAST_COMPILE")
+    gaps = [
+        logp(target.pack(state))
+        - sum(
+            f(state) for f in (target.upper_density, target.vertex_density, target.sample_density)
+        )
+        for state in (tuning.state for tuning in step.tunings.values())
+    ]
+    assert len(gaps) == 3 and np.ptp(gaps) < 1e-6
+    assert step.updates["n_factors"] == "reversible jump"
+
+
+def test_calibration_passes_and_catches_a_planted_bug():
+    assert passes(calibration.ranks(50, thin=3))
+    assert not passes(calibration.ranks(120, thin=1, bug="labellings"))
+
+
+def _potential_on_scores(subspace):
+    mix(subspace, 3, 1.0)
+    pm.Potential("known_share", pm.modelcontext(None)["scores"][0, 0])
+
+
+def _second_likelihood(subspace):
+    mix(subspace, 3, 1.0)
+    pm.Normal("assay", pm.modelcontext(None)["vertices"][0, 0], observed=1.0)
+
+
+def _mixture_of(subspace, vertices=None, scores=None, variance=1.0, name="y", observed=OBSERVED):
+    vertices = nb.Vertices(f"{name}_vertices", subspace, 3) if vertices is None else vertices
+    scores = nb.Scores(f"{name}_scores", subspace, 3) if scores is None else scores
+    nb.LinearMixture(name, subspace, 3, vertices, scores, variance, observed=observed)
+
+
+def _noise_from_scores(subspace):
+    scores = nb.Scores("shares", subspace, 3)
+    _mixture_of(subspace, scores=scores, variance=scores[:, 0])
+
+
+REFUSALS = {
+    "known_share.*'scores'": _potential_on_scores,
+    "assay.*'vertices'": _second_likelihood,
+    "noise.*'shares'": _noise_from_scores,
+    "own.*nb.Scores": lambda s: _mixture_of(s, scores=pm.Dirichlet("own", np.ones((3, 3)))),
+    "own.*nb.Vertices": lambda s: _mixture_of(s, vertices=pm.Normal("own", shape=(3, 2))),
+    "own.*nb.Imbalance": lambda s: mix(s, 3, 1.0, imbalance=pm.Normal("own", shape=3)),
+    "computed from.*extra": lambda s: mix(s, 2 + pm.Bernoulli("extra", 0.5), 1.0),
+    "'two' has another number": lambda s: _mixture_of(s, scores=nb.Scores("two", s, 2)),
+    "'far' and 'y'": lambda s: _mixture_of(s, scores=nb.Scores("far", tiny_subspace(), 3)),
+    "one LinearMixture.*first": lambda s: [_mixture_of(s, name=n) for n in ("first", "second")],
+    "with observed data": lambda s: _mixture_of(s, observed=None),
+    "7 factors": lambda s: mix(s, 7, 1.0),
+    "no probability": lambda s: mix(s, pm.DiscreteUniform("n_factors", 5, 6), 1.0),
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_refusals_name_the_variable(message):
+    with pm.Model(), pytest.raises(nb.UnsupportedModelError, match=message):
+        REFUSALS[message](tiny_subspace())
+        nb.ReversibleJump()
+
+
+def test_a_vector_is_not_taken_into_the_step():
+    with pm.Model(), pytest.raises(nb.UnsupportedModelError, match="each.*NUTS"):
+        each = pm.HalfNormal("each", shape=3)
+        mix(tiny_subspace(), 3, each)
+        nb.ReversibleJump([each])
