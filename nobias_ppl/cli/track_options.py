@@ -6,11 +6,15 @@ from typing import Any
 _KEYWORDS = ("frame_interval", "unit", "pixel_size", "exposure", "localization_error", "dims")
 
 
+def focal_depth(text: str) -> float | str:
+    return "none" if text.lower() == "none" else float(text)
+
+
 def add_track_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("tracks", "An option overrides what the file says.")
     add = group.add_argument
     add("--frame-interval", type=float, metavar="S", help="seconds from one frame to the next")
-    add("--unit", choices=("um", "nm", "px"), help="unit of the positions in the file")
+    add("--unit", choices=("um", "nm", "mm", "m", "px"), help="unit of the positions in the file")
     add("--pixel-size", type=float, metavar="UM", help="µm a pixel; implies --unit px")
     add("--exposure", type=float, metavar="S", help="seconds of light in each frame; may be 0")
     add(
@@ -21,9 +25,9 @@ def add_track_options(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--focal-depth",
-        type=float,
+        type=focal_depth,
         metavar="UM",
-        help="thickness of the detection slab in µm, to correct occupancies for defocusing",
+        help="thickness of the detection slab in µm, or 'none' if molecules stay in focus",
     )
     add("--dims", type=int, choices=(1, 2, 3), default=2, help="coordinates to use (default: 2)")
     add(

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.files.source import Source, open_bytes
+from nobias_ppl.files.source import Source
 
 MISSING = (
     *("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>"),
@@ -129,7 +129,7 @@ def read_rows(
     numeric = [column for column in kept if column not in text]
     decimal = _decimal_mark(layout, body, numeric)
     skipped = layout.ends[first - 1] if first else 0
-    with open_bytes(path) as stream, warnings.catch_warnings():
+    with layout.source.open() as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         lines = _as_text(stream)
         for _ in range(skipped):

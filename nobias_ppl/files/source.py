@@ -2,9 +2,10 @@
 
 import gzip
 import hashlib
+import io
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
@@ -30,6 +31,7 @@ class Source:
         lines: line ends after decompression.
         head: the first 4 MiB after decompression.
         tail: the last 4 MiB or so after decompression.
+        text: the content, if it was converted from another format and is not on disk.
     """
 
     path: Path
@@ -38,6 +40,15 @@ class Source:
     lines: int
     head: bytes
     tail: bytes
+    text: bytes | None = None
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        return open_bytes(self.path) if self.text is None else io.BytesIO(self.text)
+
+    def converted(self, text: bytes) -> "Source":
+        """The same file, with ``text`` standing for its content."""
+        head, tail = text[:_BLOCK_BYTES], text[-_BLOCK_BYTES:]
+        return Source(self.path, self.checksum, len(text), text.count(b"\n"), head, tail, text)
 
 
 @contextmanager

@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 AXES = ("x", "y", "z")
-_SETTINGS = ("frame_interval", "exposure", "localization_error", "notes", "checksum")
+_SETTINGS = ("frame_interval", "exposure", "localization_error", "notes", "warnings", "checksum")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +28,10 @@ class Tracks:
         localization_error: standard error of every coordinate in µm, if known.
         notes: sentences on what was read, dropped and assumed.
         checksum: SHA-256 of the input.
+        warnings: sentences on what may spoil the result, for the top of a report.
+        covariates: for each column that was asked for, (points,) its floats, or else its text.
+        file_scale: (tracks, dims) µm for each unit of the track's file. 1 if None.
+        drift: (points, dims) the stage drift in µm that was subtracted, if any was.
     """
 
     positions: np.ndarray
@@ -41,6 +45,10 @@ class Tracks:
     localization_error: float | None = None
     notes: tuple[str, ...] = ()
     checksum: str = ""
+    warnings: tuple[str, ...] = ()
+    covariates: dict[str, np.ndarray] = field(default_factory=dict)
+    file_scale: np.ndarray | None = None
+    drift: np.ndarray | None = None
 
     @property
     def dims(self) -> int:
@@ -66,11 +74,20 @@ class Tracks:
         links = self.links
         return links[self.frames[links + 1] - self.frames[links] == 1]
 
+    def file_positions(self) -> np.ndarray:
+        """(points, dims) positions as in the movie: in the file's units, and with any drift."""
+        positions = self.positions if self.drift is None else self.positions + self.drift
+        if self.file_scale is None:
+            return positions
+        return positions / self.file_scale[self.track_of_point]
+
     def fingerprint(self) -> str:
         """SHA-256 of the numbers as they were read, which units and columns change too."""
         digest = hashlib.sha256()
         for array in (self.positions, self.frames, self.starts, self.errors):
             digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+        for name, values in self.covariates.items():
+            digest.update(json.dumps([name, values.tolist()]).encode())
         return digest.hexdigest()
 
     def __repr__(self) -> str:
@@ -88,14 +105,25 @@ class Tracks:
             "names": (("track",), self.names.astype(object)),
             "files": (("track",), self.files.astype(object)),
         }
-        if self.errors is not None:
-            variables["errors"] = (("point", "axis"), self.errors)
+        for name, rows in (("errors", "point"), ("drift", "point"), ("file_scale", "track")):
+            if (values := getattr(self, name)) is not None:
+                variables[name] = ((rows, "axis"), values)
+        # A user's column may have a name that netCDF does not allow, so these are numbered.
+        for number, values in enumerate(self.covariates.values()):
+            variables[f"covariate_{number}"] = (("point",), values)
         settings = {name: getattr(self, name) for name in _SETTINGS}
+        settings["covariates"] = list(self.covariates)
         return xr.Dataset(variables, attrs={"settings": json.dumps(settings)})
 
     @classmethod
     def from_dataset(cls, stored: Any) -> "Tracks":
         """The inverse of ``to_dataset``, from a Dataset or a result's ``tracks`` group."""
         settings = json.loads(stored.attrs["settings"])
-        settings["notes"] = tuple(settings["notes"])
-        return cls(**{str(k): v.to_numpy() for k, v in stored.data_vars.items()}, **settings)
+        arrays = {str(name): values.to_numpy() for name, values in stored.data_vars.items()}
+        for name in ("notes", "warnings"):
+            settings[name] = tuple(settings.get(name, ()))
+        settings["covariates"] = {
+            name: arrays.pop(f"covariate_{number}")
+            for number, name in enumerate(settings.get("covariates", ()))
+        }
+        return cls(**arrays, **settings)

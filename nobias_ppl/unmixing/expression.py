@@ -26,6 +26,7 @@ class Expression:
         checksum: SHA-256 of the file, or else of the values.
         notes: what was read and assumed.
         warnings: what may spoil the result.
+        library_sizes: (samples,) each sample's total count, if the input was counts.
     """
 
     values: np.ndarray
@@ -36,6 +37,7 @@ class Expression:
     checksum: str
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    library_sizes: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -102,13 +104,14 @@ def as_expression(
             )
         values = np.exp2(values)
         notes += ("The log2 values were unmixed on the linear scale, as 2 to their power.",)
+    depth = None
     if scale == "counts":
         depth = values.sum(axis=0)
         _refuse_empty_sample(source, depth, samples)
         values = values * (1e6 / depth)
         notes += ("Counts were normalised for depth, to counts per million.",)
     _refuse_empty_sample(source, values.sum(axis=0), samples)
-    return Expression(values, genes, samples, scale, source, checksum, notes, warnings)
+    return Expression(values, genes, samples, scale, source, checksum, notes, warnings, depth)
 
 
 def _refuse_missing(source: str, values: np.ndarray, genes: list[str], samples: list[str]) -> None:

@@ -1,7 +1,7 @@
 """From one file's spots to tracks in µm and seconds. Nothing here is guessed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -24,6 +24,7 @@ class Calibration:
     exposure: float | None
     localization_error: float | None
     dims: int
+    keep_file_units: bool = False
 
     def check(self) -> None:
         for name, unit, may_be_zero in (
@@ -88,17 +89,19 @@ def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> 
     ]
     if unused := [axis for axis in spots.axes if axis not in axes]:
         notes.append(f"Only {' and '.join(axes)} used; --dims {len(spots.axes)} adds {unused[-1]}.")
+    if options.keep_file_units and file_unit(spots) in MICROMETRES:
+        options = replace(options, unit=None, pixel_size=None)
     unit, pixel_size, interval = _resolve(spots, options, notes)
     exposure = _exposure(spots, options, interval, notes)
 
-    def in_micrometres(column: str) -> np.ndarray:
+    def scale(column: str) -> float:
         # A column in another unit than x, such as z in µm beside pixels, keeps its own.
         own = spots.export.units.get(column)
         own = own if own in (*MICROMETRES, "px") and own != file_unit(spots) else unit
-        if own == "px" and pixel_size is None:
-            return np.full(len(spots.table), np.nan)
-        scale = (pixel_size or 0) if own == "px" else MICROMETRES[own]
-        return spots.table[column].to_numpy() * scale
+        return (pixel_size or math.nan) if own == "px" else MICROMETRES[own]
+
+    def in_micrometres(column: str) -> np.ndarray:
+        return spots.table[column].to_numpy() * scale(column)
 
     positions = np.column_stack([in_micrometres(axis) for axis in axes])
     columns = [_error_column(spots, axis) for axis in axes]
@@ -121,6 +124,11 @@ def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> 
         localization_error=_float(options.localization_error),
         notes=tuple(notes),
         checksum=checksum,
+        covariates={
+            name: column.loc[spots.table.index[rows]].to_numpy()
+            for name, column in spots.export.covariates.items()
+        },
+        file_scale=np.tile([scale(axis) for axis in axes], (len(names), 1)),
     )
 
 

@@ -84,7 +84,7 @@ def parse_columns(columns: Columns | None, header: Sequence[str]) -> dict[str, s
 def assign_roles(header: Sequence[str], width: int, columns: Columns | None) -> dict[str, int]:
     """Role -> position. ``header`` is empty for a table that has none."""
     chosen = {
-        role: _position(column, header, width) if column else None
+        role: find_column(column, header, width) if column else None
         for role, column in parse_columns(columns, header).items()
     }
     roles = {role: position for role, position in chosen.items() if position is not None}
@@ -129,7 +129,7 @@ def _pairs(cells: list[str], header: Sequence[str]) -> list[tuple[str, str]]:
     )
 
 
-def _position(column: str, header: Sequence[str], width: int) -> int:
+def find_column(column: str, header: Sequence[str], width: int, option: str = "--columns") -> int:
     for cells, wanted in ((header, column), ([cell.lower() for cell in header], column.lower())):
         if wanted in cells:
             return cells.index(wanted)
@@ -137,7 +137,7 @@ def _position(column: str, header: Sequence[str], width: int) -> int:
         return int(column) - 1
     names = f"one of {list_names(header)}, or " if header else ""
     raise InputError(
-        f"--columns names {column!r}, which is no column. Give {names}a number from 1 to {width}."
+        f"{option} names {column!r}, which is no column. Give {names}a number from 1 to {width}."
     )
 
 

@@ -22,6 +22,7 @@ class Export:
         edges: (links, 2) index labels of the spots that the tracker linked, if the file lists
             them. Otherwise each spot is linked to the next of its track.
         notes: sentences on what the parser dropped or assumed.
+        covariates: the columns that the user asked for, with the index of ``table``.
     """
 
     format: str
@@ -32,6 +33,7 @@ class Export:
     pixel_size: float | None = None
     edges: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
+    covariates: dict[str, pd.Series] = field(default_factory=dict)
 
 
 def count(number: int, noun: str) -> str:

@@ -36,6 +36,8 @@ def read_tracks(
     localization_error: float | None = None,
     dims: int = 2,
     columns: Columns | None = None,
+    covariates: str | Sequence[str] = (),
+    keep_file_units: bool = False,
 ) -> Tracks:
     """Read tracks. An option overrides the file, and what neither gives is asked for.
 
@@ -49,6 +51,9 @@ def read_tracks(
         dims: how many of x, y and z to use.
         columns: for a table with unusual names, ``{"track": "ID", "x": "PosX"}``, or the roles
             of its columns in order, ``"x,y,frame,track"``.
+        covariates: other columns of a table to keep, as ``Tracks.covariates``.
+        keep_file_units: let ``unit`` and ``pixel_size`` pass over a file that states a unit of
+            length, as a batch does.
 
     Returns:
         Tracks in µm and seconds. Their ``notes`` say what was read, dropped and assumed.
@@ -56,13 +61,16 @@ def read_tracks(
     Raises:
         InputError: with the file, the cause and the mend.
     """
-    options = Calibration(frame_interval, unit, pixel_size, exposure, localization_error, dims)
+    options = Calibration(
+        frame_interval, unit, pixel_size, exposure, localization_error, dims, keep_file_units
+    )
     options.check()
+    covariates = [covariates] if isinstance(covariates, str) else list(covariates)
     sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else list(source)
     labels = _labels(sources)
     parts = []
     for one, label in zip(sources, labels, strict=True):
-        spots, checksum = read_spots(one, columns, label)
+        spots, checksum = read_spots(one, columns, label, covariates)
         with _naming(label):
             parts.append(calibrate(spots, options, label, checksum))
     tracks = _pool(parts, labels)
@@ -71,11 +79,13 @@ def read_tracks(
     return tracks
 
 
-def read_spots(source: TrackSource, columns: Columns | None, label: str) -> tuple[Spots, str]:
+def read_spots(
+    source: TrackSource, columns: Columns | None, label: str, covariates: Sequence[str] = ()
+) -> tuple[Spots, str]:
     """One source in its own units, and its checksum. The content decides the format."""
     with _naming(label):
         if isinstance(source, pd.DataFrame):
-            spots = link_spots(parse_data_frame(source, columns))
+            spots = link_spots(parse_data_frame(source, columns, covariates))
             digest = hashlib.sha256("\n".join(spots.names).encode(errors="backslashreplace"))
             digest.update(spots.table.select_dtypes("number").to_numpy(dtype=float).tobytes())
             return spots, digest.hexdigest()
@@ -87,7 +97,9 @@ def read_spots(source: TrackSource, columns: Columns | None, label: str) -> tupl
         elif is_mosaic_report(file):
             export = parse_mosaic_report(file)
         else:
-            export = parse_text_table(file, columns)
+            export = parse_text_table(file, columns, covariates)
+        if covariates and not export.covariates:
+            raise InputError("has no columns to take covariates from. Export it as a table.")
         return link_spots(export), file.checksum
 
 
@@ -151,6 +163,11 @@ def _pool(parts: list[Tracks], labels: list[str]) -> Tracks:
         localization_error=first.localization_error,
         notes=tuple(notes),
         checksum=hashlib.sha256(" ".join(part.checksum for part in parts).encode()).hexdigest(),
+        covariates={
+            name: np.concatenate([part.covariates[name] for part in parts])
+            for name in first.covariates
+        },
+        file_scale=np.concatenate([part.file_scale for part in parts]),
     )
 
 

@@ -110,7 +110,7 @@ def link_spots(export: Export) -> Spots:
     step = export.frame_interval
     if step is None and "time" in table:
         step = time_per_frame(table["frame"].to_numpy(), table["time"].to_numpy(), links, notes)
-    return Spots(export, table.reset_index(drop=True), names, links, doubled, step, notes)
+    return Spots(export, table, names, links, doubled, step, notes)
 
 
 def _name(value: object) -> str | None:

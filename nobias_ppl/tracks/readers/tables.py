@@ -13,6 +13,7 @@ from nobias_ppl.tracks.readers.columns import (
     EXAMPLE,
     Columns,
     assign_roles,
+    find_column,
     list_names,
     parse_columns,
     recognise,
@@ -37,7 +38,7 @@ _SIGNATURES = {
 _SPOT_ON = {"frame", "t", "trajectory", "x", "y"}
 
 
-def parse_text_table(source: Source, columns: Columns | None) -> Export:
+def parse_text_table(source: Source, columns: Columns | None, covariates: Sequence[str]) -> Export:
     layout = find_layout(source)
     top, header = _find_header(layout, columns)
     first = top + bool(header)
@@ -51,13 +52,18 @@ def parse_text_table(source: Source, columns: Columns | None) -> Export:
     body = layout.rows[first:]
     if header and body and all(len(row) == len(header) + 1 and row[-1] for row in body):
         header = _with_row_names(header, body)
-    roles = assign_roles(header, max(map(len, layout.rows[top:])), columns)
+    width = max(map(len, layout.rows[top:]))
+    roles = assign_roles(header, width, columns)
+    wanted = {name: find_column(name, header, width, "covariates") for name in covariates}
     _require_roles(roles, header)
     if header:
         _refuse_shifted_rows(layout, first, len(header))
     text = [roles[role] for role in _TEXT_ROLES if role in roles]
-    rows = read_rows(layout, first, columns=sorted(roles.values()), text=text)
+    rows = read_rows(layout, first, columns=sorted({*roles.values(), *wanted.values()}), text=text)
     export = _export(rows.cells, header, roles, rows.decimal, "line")
+    export.covariates = {
+        name: _covariate(rows.cells[at], rows.decimal) for name, at in wanted.items()
+    }
     for row in extra:
         for role, position in roles.items():
             if position < len(row) and role != "frame" and (unit := parse_unit(row[position])):
@@ -66,7 +72,9 @@ def parse_text_table(source: Source, columns: Columns | None) -> Export:
     return export
 
 
-def parse_data_frame(frame: pd.DataFrame, columns: Columns | None) -> Export:
+def parse_data_frame(
+    frame: pd.DataFrame, columns: Columns | None, covariates: Sequence[str]
+) -> Export:
     """Named levels of the index count as columns, unless a column has their name."""
     header = [str(name) for name in frame.columns]
     cells = [frame.iloc[:, position] for position in range(len(header))]
@@ -80,7 +88,21 @@ def parse_data_frame(frame: pd.DataFrame, columns: Columns | None) -> Export:
     if "time" in roles and pd.api.types.is_timedelta64_dtype(table[roles["time"]]):
         table[roles["time"]] = table[roles["time"]].dt.total_seconds()
         header[roles["time"]] += " [s]"
-    return _export(table, header, roles, ".", "row")
+    export = _export(table, header, roles, ".", "row")
+    for name in covariates:
+        column = cells[find_column(name, header, len(header), "covariates")]
+        export.covariates[name] = _covariate(column.reset_index(drop=True), ".")
+    return export
+
+
+def _covariate(column: pd.Series, decimal: str) -> pd.Series:
+    """Floats, or text if the column holds any."""
+    if pd.api.types.is_bool_dtype(column):
+        return column.astype(float)
+    try:
+        return pd.Series(to_numbers(column, decimal, ""), column.index)
+    except InputError:
+        return column.astype(object).fillna("").astype(str).str.strip().astype(object)
 
 
 def _find_header(layout: Layout, columns: Columns | None) -> tuple[int, list[str]]:
