@@ -20,16 +20,28 @@ _OPEN_RANGES = {"FBM": (0, 2), "CTRW": (0, 1), "LW": (1, 2)}
 
 
 def fractional_brownian(
-    rng: np.random.Generator, alpha: np.ndarray, frames: int, dims: int, substeps: int
+    rng: np.random.Generator,
+    alpha: np.ndarray,
+    frames: int,
+    dims: int,
+    substeps: int,
+    window: float = 0.0,
 ) -> np.ndarray:
     """Gaussian increments whose mean squared displacement is t^alpha, for alpha (tracks,).
 
-    Exact, by Davies and Harte's embedding of the covariance in a circulant matrix.
+    Exact, by Davies and Harte's embedding of the covariance in a circulant matrix. With `window`,
+    from 0 to 1, they are the increments of the path's mean over that share of each substep.
     """
     count = frames * substeps
     half = fft.next_fast_len(count, real=True)
     squared = (np.abs(np.arange(-1, half + 2)) / substeps) ** alpha[:, None]
     covariance = np.diff(squared, 2) / 2
+    if window > 0:  # Past 64 substeps, the mean changes a covariance by under 0.02%.
+        nodes, weights = np.polynomial.legendre.leggauss(64)
+        apart = np.concatenate([nodes - 1, nodes + 1]) / 2
+        lags = np.abs(np.arange(-1, min(half, 64) + 2)[:, None] + apart * window) / substeps
+        near = lags ** alpha[:, None, None] @ (np.tile(weights, 2) * (1 - np.abs(apart)) / 2)
+        covariance[:, :65] = np.diff(near, 2) / 2
     spectrum = np.maximum(fft.dct(covariance, type=1), 0)
     white = fft.rfft(rng.standard_normal((len(alpha), dims, 2 * half)))
     return fft.irfft(white * np.sqrt(spectrum)[:, None])[..., :count].transpose(0, 2, 1)
