@@ -48,6 +48,6 @@ def print_batch(summary: dict[str, Any], folder: Path) -> None:
     from nobias_ppl.tracks.report.batch import batch_answer, batch_tables
 
     for table in batch_tables(summary):
-        print_table(table.header, table.rows)
+        print_table(table.header, [[str(cell) for cell in row] for row in table.rows])
     say(batch_answer(summary), *summary["notes"])
     print_ending(summary, folder)

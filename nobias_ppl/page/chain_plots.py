@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 import arviz_plots
 import numpy as np
+import pandas as pd
 import xarray as xr
+from arviz_stats.base import array_stats
 
 from nobias_ppl.page.content import Plot, new_figure
 
@@ -55,15 +57,17 @@ def _rank_plot(quantities: dict[str, np.ndarray], chains: int) -> Plot:
                 "xlabel": {"text": "Fractional rank"},
             },
         )
-    return Plot("ranks", panels.viz["figure"].item(), caption)
+    draws = tree["posterior"].to_dataset().to_dataframe().reset_index()
+    return Plot("ranks", panels.viz["figure"].item(), caption, draws)
 
 
 def _autocorrelation_plot(quantities: dict[str, np.ndarray], draws: int) -> Plot:
     tree, panels = _panels(quantities)
+    lags = min(50, draws // 2)
     arviz_plots.plot_autocorr(
         tree,
         plot_collection=panels,
-        max_lag=min(50, draws // 2),
+        max_lag=lags,
         visuals={
             "lines": {"linewidth": 1},
             "credible_interval": False,
@@ -74,7 +78,10 @@ def _autocorrelation_plot(quantities: dict[str, np.ndarray], draws: int) -> Plot
         "Autocorrelation of each chain's draws. The sooner it falls to zero, the more independent "
         "draws the run holds."
     )
-    return Plot("autocorrelation", panels.viz["figure"].item(), caption)
+    found = {name: array_stats.autocorr(x)[:, :lags].ravel() for name, x in quantities.items()}
+    chain, lag = np.divmod(np.arange(len(next(iter(found.values())))), lags)
+    numbers = pd.DataFrame({"chain": chain, "lag": lag} | found)
+    return Plot("autocorrelation", panels.viz["figure"].item(), caption, numbers)
 
 
 def _panels(quantities: dict[str, np.ndarray]) -> tuple[xr.DataTree, arviz_plots.PlotCollection]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which survive colour blindness, then some of Paul Tol's.
@@ -18,11 +19,35 @@ _COLORS = (
 
 @dataclass(frozen=True)
 class Plot:
-    """A figure, saved as ``figures/NAME.png`` and ``.svg``. The caption says how to read it."""
+    """A figure, saved as ``figures/NAME.png``, ``.svg`` and ``.pdf``.
+
+    The caption says how to read it. ``data`` holds its numbers, for ``figures/NAME.csv``.
+    """
 
     name: str
     figure: "Figure"
     caption: str
+    data: "pd.DataFrame | None" = None
+
+
+@dataclass(frozen=True)
+class Link:
+    """Text that leads to a file. ``path`` is relative to the page, with forward slashes."""
+
+    text: str
+    path: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Highlight:
+    """A number that is shown large on the first screen, such as the bound fraction."""
+
+    label: str
+    value: str
+    detail: str = ""
 
 
 @dataclass(frozen=True)
@@ -30,17 +55,21 @@ class Table:
     """With ``swatches``, row ``i`` starts with a patch of ``color(i)``."""
 
     header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[str | Link]]
     caption: str = ""
     swatches: bool = False
 
 
 @dataclass(frozen=True)
 class Section:
-    """A heading over paragraphs, tables and plots, in the order given."""
+    """A heading over paragraphs, tables and plots, in the order given.
+
+    A ``folded`` section shows only its heading until the reader opens it.
+    """
 
     title: str
     items: Sequence[str | Table | Plot]
+    folded: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +82,8 @@ class Content:
         tables: the result in numbers, shown under the answer and the warnings.
         sections: the figures.
         methods: a paragraph for a paper.
+        highlights: the few numbers that most readers came for.
+        references: the papers that the methods cite.
     """
 
     title: str
@@ -60,6 +91,8 @@ class Content:
     tables: Sequence[Table]
     sections: Sequence[Section]
     methods: str
+    highlights: Sequence[Highlight] = ()
+    references: Sequence[str] = ()
 
 
 def color(index: int) -> str:

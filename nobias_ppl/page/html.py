@@ -1,4 +1,4 @@
-"""One self-contained ``report.html``, and its figures as PNG and SVG, for any kind of result."""
+"""One self-contained ``report.html``, with its figures and their numbers, for any kind of result."""
 
 import base64
 import json
@@ -9,7 +9,8 @@ from typing import Any
 
 import jinja2
 
-from nobias_ppl.page.content import Content, Plot, Table, color, number
+from nobias_ppl.files.csv_output import write_csv
+from nobias_ppl.page.content import Content, Link, Plot, Table, color, number
 from nobias_ppl.page.style import report_style, save_figure
 
 
@@ -31,9 +32,12 @@ def write_page(
             for plot in (item for item in section.items if isinstance(item, Plot)):
                 picture = save_figure(plot.figure, figures / plot.name)
                 images[plot.name] = base64.b64encode(picture.read_bytes()).decode()
+                if plot.data is not None:
+                    write_csv(plot.data, figures / f"{plot.name}.csv")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    environment.tests["link"] = lambda item: isinstance(item, Link)
     environment.tests["plot"] = lambda item: isinstance(item, Plot)
     environment.tests["table"] = lambda item: isinstance(item, Table)
     template = environment.from_string(

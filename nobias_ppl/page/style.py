@@ -16,6 +16,7 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A dollar sign in a user's name stays a dollar sign.
     "svg.fonttype": "none",
     "svg.hashsalt": "nobias",  # The same result gives the same files.
+    "pdf.fonttype": 42,  # Text stays editable, as journals ask.
     "savefig.dpi": 140,
     "font.size": 9.5,
     "axes.titlesize": 10,
@@ -33,7 +34,7 @@ def report_style() -> Iterator[None]:
 
 
 def save_figure(figure: Figure, stem: Path) -> Path:
-    """Write ``stem.png`` and ``stem.svg``, and return the first."""
+    """Write ``stem.png``, ``stem.svg`` and ``stem.pdf``, and return the first."""
     for axes in figure.axes:
         for axis in (axes.xaxis, axes.yaxis):
             if isinstance(axis.get_major_formatter(), ticker.LogFormatter):
@@ -43,6 +44,7 @@ def save_figure(figure: Figure, stem: Path) -> Path:
         engine.execute(figure)
         figure.set_layout_engine(None)
     figure.savefig(f"{stem}.svg", metadata={"Date": None})
+    figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None}, dpi=300)
     figure.savefig(f"{stem}.png", pil_kwargs={"compress_level": 3})
     return Path(f"{stem}.png")
 

@@ -61,7 +61,7 @@ def result(known_fit, tmp_path_factory):
 
 def test_the_page_is_self_contained_and_has_every_figure(result):
     wanted = ALWAYS | CHAINS | SWITCHING | {"step_correlation", "diffusion_types"}
-    assert figures(result) == figures(result, ".svg") == wanted
+    assert figures(result) == figures(result, ".svg") == figures(result, ".pdf") == wanted
     embedded = {
         base64.b64decode(address.removeprefix("data:image/png;base64,"))
         for address in Page(result).addresses
