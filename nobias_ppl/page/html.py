@@ -1,4 +1,4 @@
-"""One self-contained ``report.html``, with its figures and their numbers, for any kind of result."""
+"""One self-contained ``report.html``, with its figures and their numbers."""
 
 import base64
 import json
