@@ -1,4 +1,4 @@
-"""Brownian motion and three anomalous diffusions, as a camera records them.
+"""Brownian motion, three anomalous diffusions and confinement, as a camera records them.
 
 Each process gives increments of shape (tracks, frames × substeps, dims) on a grid finer than the
 frames. Time is in frames, and the unit of length is the standard deviation along one axis of a
@@ -10,41 +10,26 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import fft
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.simulate import stays
+from nobias_ppl.tracks.simulate.stays import fractional_brownian
 
 SUBSTEPS = 10
 _OPEN_RANGES = {"FBM": (0, 2), "CTRW": (0, 1), "LW": (1, 2)}
 
 
-def fractional_brownian(
-    rng: np.random.Generator,
-    alpha: np.ndarray,
-    frames: int,
-    dims: int,
-    substeps: int,
-    window: float = 0.0,
+def confined_walk(
+    rng: np.random.Generator, radius: np.ndarray, frames: int, dims: int, substeps: int
 ) -> np.ndarray:
-    """Gaussian increments whose mean squared displacement is t^alpha, for alpha (tracks,).
-
-    Exact, by Davies and Harte's embedding of the covariance in a circulant matrix. With `window`,
-    from 0 to 1, they are the increments of the path's mean over that share of each substep.
-    """
+    """Brownian motion in a reflecting ball of `radius` (tracks,), from a uniformly random place."""
     count = frames * substeps
-    half = fft.next_fast_len(count, real=True)
-    squared = (np.abs(np.arange(-1, half + 2)) / substeps) ** alpha[:, None]
-    covariance = np.diff(squared, 2) / 2
-    if window > 0:  # Past 64 substeps, the mean changes a covariance by under 0.02%.
-        nodes, weights = np.polynomial.legendre.leggauss(64)
-        apart = np.concatenate([nodes - 1, nodes + 1]) / 2
-        lags = np.abs(np.arange(-1, min(half, 64) + 2)[:, None] + apart * window) / substeps
-        near = lags ** alpha[:, None, None] @ (np.tile(weights, 2) * (1 - np.abs(apart)) / 2)
-        covariance[:, :65] = np.diff(near, 2) / 2
-    spectrum = np.maximum(fft.dct(covariance, type=1), 0)
-    white = fft.rfft(rng.standard_normal((len(alpha), dims, 2 * half)))
-    return fft.irfft(white * np.sqrt(spectrum)[:, None])[..., :count].transpose(0, 2, 1)
+    path = stays.Path(*np.zeros((2, len(radius) * count, dims)))
+    times = count * (np.arange(len(radius))[:, None] + np.array([0.0, 1.0]))
+    entry = stays.in_ball(len(radius), dims, 1.0, rng)
+    stays.add_confined(path, times, 1 / (radius * np.sqrt(substeps)), entry, 1.0, 0.0, rng)
+    return path.moves.reshape(len(radius), count, dims) * radius[:, None, None]
 
 
 def continuous_time_walk(
@@ -128,22 +113,29 @@ def film(increments: np.ndarray, substeps: int, exposure: ArrayLike) -> np.ndarr
 
 @dataclass(frozen=True)
 class Motion:
-    """One state: BM, FBM, CTRW or LW, with the exponent of its mean squared displacement.
+    """One state: BM, FBM, CTRW or LW with the exponent of its MSD, or confined.
 
     D, in µm²/s, is the variance along one axis of an unblurred step over twice the frame interval.
-    For CTRW it is that of one jump, and for LW that of a step within a flight.
+    For CTRW it is that of one jump, and for LW that of a step within a flight. A confined state has
+    the D of its free motion, and a `radius` in units of that free step.
     """
 
     kind: str
     D: float
     alpha: float = 1.0
+    radius: float = np.inf
 
     def __post_init__(self) -> None:
         if self.kind == "BM":
             if self.alpha != 1:
                 raise InputError("BM has alpha 1. Choose FBM for another exponent.")
+        elif self.kind == "confined":
+            if not 0 < self.radius < np.inf:
+                raise InputError("Confined motion needs a positive radius.")
         elif self.kind not in _OPEN_RANGES:
-            raise InputError(f"{self.kind!r} is no kind of motion. Choose BM, FBM, CTRW or LW.")
+            raise InputError(
+                f"{self.kind!r} is no kind of motion. Choose BM, FBM, CTRW, LW or confined."
+            )
         else:
             low, high = _OPEN_RANGES[self.kind]
             if not low < self.alpha < high:
@@ -157,6 +149,8 @@ class Motion:
         """(tracks, frames × substeps, dims) in units of one step."""
         if self.kind == "BM":
             return rng.standard_normal((tracks, frames * substeps, dims)) / np.sqrt(substeps)
+        if self.kind == "confined":
+            return confined_walk(rng, np.full(tracks, float(self.radius)), frames, dims, substeps)
         alpha = np.full(tracks, float(self.alpha))
         if self.kind == "FBM":
             return fractional_brownian(rng, alpha, frames, dims, substeps)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
-
-from nobias_ppl.tracks.simulate.anomalous import fractional_brownian
+from scipy import fft
 
 _GRIDS = np.arange(24, 49)  # The numbers of cells into which a fractional frame may be cut.
 _CELLS_AT_ONCE = 1_000_000
@@ -34,6 +33,41 @@ class Path(NamedTuple):
         opening = np.cumsum(self.moves, axis=0) - self.moves
         first = np.cumsum(lengths) - lengths
         return opening - np.repeat(opening[first], lengths, axis=0) + self.blur
+
+
+def in_ball(count: int, dims: int, radius: float, rng: np.random.Generator) -> np.ndarray:
+    """(count, dims) uniformly random places within ``radius`` of the origin."""
+    heading = rng.standard_normal((count, dims))
+    distance = radius * rng.random(count) ** (1 / dims)
+    return heading * (distance / np.linalg.norm(heading, axis=1))[:, None]
+
+
+def fractional_brownian(
+    rng: np.random.Generator,
+    alpha: np.ndarray,
+    frames: int,
+    dims: int,
+    substeps: int,
+    window: float = 0.0,
+) -> np.ndarray:
+    """(tracks, frames × substeps, dims) Gaussian increments with MSD t^alpha, alpha (tracks,).
+
+    Exact, by Davies and Harte's embedding of the covariance in a circulant matrix. With `window`,
+    from 0 to 1, they are the increments of the path's mean over that share of each substep.
+    """
+    count = frames * substeps
+    half = fft.next_fast_len(count, real=True)
+    squared = (np.abs(np.arange(-1, half + 2)) / substeps) ** alpha[:, None]
+    covariance = np.diff(squared, 2) / 2
+    if window > 0:  # Past 64 substeps, the mean changes a covariance by under 0.02%.
+        nodes, weights = np.polynomial.legendre.leggauss(64)
+        apart = np.concatenate([nodes - 1, nodes + 1]) / 2
+        lags = np.abs(np.arange(-1, min(half, 64) + 2)[:, None] + apart * window) / substeps
+        near = lags ** alpha[:, None, None] @ (np.tile(weights, 2) * (1 - np.abs(apart)) / 2)
+        covariance[:, :65] = np.diff(near, 2) / 2
+    spectrum = np.maximum(fft.dct(covariance, type=1), 0)
+    white = fft.rfft(rng.standard_normal((len(alpha), dims, 2 * half)))
+    return fft.irfft(white * np.sqrt(spectrum)[:, None])[..., :count].transpose(0, 2, 1)
 
 
 def add_fractional(

@@ -213,7 +213,7 @@ def simulate_tracks(
     if wrong_link.any():
         positions += _wrong_link_offsets(positions, starts, wrong_link, link_radius, rng)
     stray_spot = rng.random(len(last)) < stray_spots if stray_spots else np.zeros_like(last)
-    positions[stray_spot] += _in_ball(stray_spot.sum(), dims, link_radius, rng)
+    positions[stray_spot] += stays.in_ball(stray_spot.sum(), dims, link_radius, rng)
 
     tracks = Tracks(
         positions=positions,
@@ -297,7 +297,7 @@ class _Kinds:
                 for axes in (slice(dims), slice(dims, None)):
                     part = stays.Path(path.moves[:, axes], path.blur[:, axes])
                     if width := part.moves.shape[1]:
-                        entry = _in_ball(len(when), width, radius, rng)
+                        entry = stays.in_ball(len(when), width, radius, rng)
                         stays.add_confined(part, when, step[:, 0], entry, radius, shutter, rng)
 
 
@@ -368,13 +368,6 @@ def _population(generator: np.ndarray, population: ArrayLike | None) -> np.ndarr
     return shares / shares.sum()
 
 
-def _in_ball(count: int, dims: int, radius: float, rng: np.random.Generator) -> np.ndarray:
-    """(count, dims) uniformly random places within ``radius`` of the origin."""
-    heading = rng.standard_normal((count, dims))
-    distance = radius * rng.random(count) ** (1 / dims)
-    return heading * (distance / np.linalg.norm(heading, axis=1))[:, None]
-
-
 def _wrong_link_offsets(
     positions: np.ndarray,
     starts: np.ndarray,
@@ -384,7 +377,7 @@ def _wrong_link_offsets(
 ) -> np.ndarray:
     """(points, dims) shifts that make each wrong link uniform in a ball and keep the others."""
     origin = np.flatnonzero(wrong_link)
-    jump = _in_ball(len(origin), positions.shape[1], radius, rng)
+    jump = stays.in_ball(len(origin), positions.shape[1], radius, rng)
     offsets = np.zeros_like(positions)
     offsets[origin + 1] = jump - (positions[origin + 1] - positions[origin])
     offsets = offsets.cumsum(axis=0)

@@ -1,0 +1,87 @@
+"""The stays of each track in the states of a fit, with each molecule's own K and exponent."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.states.filmed_motion import FilmedMotion, filmed_motions
+from nobias_ppl.tracks.states.molecules import Molecules, own_motion
+
+_FRAMES_TO_MOVE = 10
+
+
+def segment_table(idata: xr.DataTree) -> pd.DataFrame:
+    """One row for each stay of a track in a state, as in ``segments.csv``.
+
+    A segment starts on the frame where the last one ends, and together they cover the track. A
+    track with no step in the fit has none.
+
+    Returns:
+        The columns `file`, `track`, `first_frame`, `last_frame`, `state`, `motion`, `K` and
+        `exponent`. The last two are the molecule's own, shrunk toward its state's, and its MSD
+        along one axis is 2 K t^exponent. `motion` is the state's, but "immobile" where the molecule
+        moves less than one localization error over the stay, or over ten frames if that is longer,
+        and "fractional" if the molecules of a Brownian state clearly differ in their exponents.
+    """
+    tracks, steps = Tracks.from_dataset(idata["tracks"]), idata["steps"].to_dataset()
+    steps = steps.isel(step=np.argsort(steps["point"].to_numpy()))
+    states = filmed_motions(idata, tracks)
+    point = steps["point"].to_numpy()
+    label = steps["probability"].transpose("step", "state").to_numpy().argmax(axis=1)
+    trusted = np.asarray(steps.get("wrong_link", np.zeros(len(point)))) < 0.5
+    error = _relative_errors(tracks)
+
+    # A step beside a switch may hold some of the other state's motion.
+    switch = (np.diff(label) != 0) & (np.diff(point) == 1)
+    clean = trusted & ~np.append(switch, False) & ~np.append(False, switch)
+    molecules = [
+        own_motion(tracks, point[clean & (label == k)], error, state, "motion" in idata["states"])
+        for k, state in enumerate(states)
+    ]
+    return _table(tracks, point, label, states, molecules)
+
+
+def _relative_errors(tracks: Tracks) -> np.ndarray:
+    """(points, dims) each point's localization error over that of a typical one."""
+    if tracks.errors is None:
+        return np.ones(tracks.positions.shape)
+    return tracks.errors / np.median(tracks.errors[:, :2])
+
+
+def _table(
+    tracks: Tracks,
+    point: np.ndarray,
+    label: np.ndarray,
+    states: list[FilmedMotion],
+    molecules: list[Molecules],
+) -> pd.DataFrame:
+    """Links that the fit left out, such as long gaps, join the stay before them."""
+    track = tracks.track_of_point[point]
+    new_track = np.diff(track, prepend=-1) != 0
+    opens = new_track | (np.diff(label, prepend=-1) != 0)
+    track, label, new_track = track[opens], label[opens], new_track[opens]
+    first = np.where(new_track, tracks.starts[track], point[opens])
+    last = np.where(np.roll(new_track, -1), tracks.starts[track + 1] - 1, np.roll(first, -1))
+    duration = np.maximum(tracks.frames[last] - tracks.frames[first], _FRAMES_TO_MOVE)
+
+    motion, (size, exponent) = np.empty(len(track), object), np.empty((2, len(track)))
+    for k, (state, own) in enumerate(zip(states, molecules, strict=True)):
+        rows = label == k
+        size[rows], exponent[rows] = own.size[track[rows]], own.exponent[track[rows]]
+        lags = duration[rows].astype(float)
+        moved = size[rows] * (state.curve(lags) if state.curve else lags ** exponent[rows])
+        kind = "fractional" if own.exponents_differ else state.motion
+        motion[rows] = np.where(moved < state.error[0] ** 2, "immobile", kind)
+    return pd.DataFrame(
+        {
+            "file": tracks.files[track],
+            "track": tracks.names[track],
+            "first_frame": tracks.frames[first],
+            "last_frame": tracks.frames[last],
+            "state": label,
+            "motion": motion,
+            "K": size / (2 * tracks.frame_interval**exponent),
+            "exponent": exponent,
+        }
+    )
