@@ -1,12 +1,14 @@
 """What the sampling loop needs from each of our step methods."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.step_methods.compound import BlockedStep, StepMethodState
-from pymc.step_methods.state import dataclass_state
+
+from nobias_ppl.errors import UnsupportedModelError
+from nobias_ppl.inference.pymc_internals import BlockedStep, StepMethodState, dataclass_state
 
 
 @dataclass_state
@@ -35,6 +37,14 @@ class BlockStep(BlockedStep):
     """Variables that are not worth storing."""
     label_dims: tuple[str, ...] = ()
     """Dimensions whose order is arbitrary, so that diagnostics along them mean nothing."""
+    n_labels: int | None = None
+    """The length of those dimensions, by which they are known in a variable without ``dims``."""
+    unmonitored: tuple[str, ...] = ()
+    """Variables that convergence does not wait for, because ``monitored`` speaks for them."""
+    target_accept = 0.8
+    """The acceptance rate that a Hamiltonian move is tuned to. ``sample`` sets it if asked."""
+    given_start: frozenset[str] = frozenset()
+    """The variables in the ``initvals`` of ``sample``. Chains start where the point has them."""
     first_draws = 250
     """Draws of each chain before convergence is first judged."""
     max_draws = 10_000
@@ -50,9 +60,29 @@ class BlockStep(BlockedStep):
         self.tune = True
 
     @classmethod
-    def claims(cls, model: pm.Model) -> bool:
-        """Whether the model holds the likelihood that this step is for."""
-        raise NotImplementedError
+    def choose(
+        cls, model: pm.Model, vars: Any, needed: Sequence[Any], optional: Sequence[Any] = ()
+    ) -> list[Any]:
+        """The random variables to own, given the ``vars`` argument of a step method.
+
+        The step cannot work without the ``needed`` ones, and can leave ``optional`` ones to others.
+        """
+        able = list(dict.fromkeys([*needed, *optional]))
+        if vars is None:
+            return able
+        listed = vars if isinstance(vars, list | tuple) else [vars]
+        asked = [model.values_to_rvs.get(variable, variable) for variable in listed]
+        if foreign := [variable.name for variable in asked if variable not in able]:
+            raise UnsupportedModelError(
+                f"{cls.__name__} cannot sample {foreign}. Leave them out of its vars, and NUTS "
+                "or another step will take them."
+            )
+        if missing := [variable.name for variable in needed if variable not in asked]:
+            raise UnsupportedModelError(
+                f"Only {cls.__name__} can sample {missing}. Add them to its vars, and give them "
+                "to no other step."
+            )
+        return [variable for variable in able if variable in asked]
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
@@ -73,6 +103,18 @@ class BlockStep(BlockedStep):
     def monitored(self, aligned: xr.DataTree) -> dict[str, np.ndarray]:
         """The (chain, draw, ...) arrays whose R-hat and ESS decide convergence."""
         raise NotImplementedError
+
+    def watches(self, name: str, dims: Sequence[str | None], shape: Sequence[int]) -> bool:
+        """Whether convergence also waits for this free variable, as it was drawn.
+
+        It does unless the variable lies along the components, whose labels may switch.
+        """
+        unknown = self.n_labels is None and name in self.updates
+        labelled = any(
+            dim in self.label_dims or (dim is None and (unknown or length == self.n_labels))
+            for dim, length in zip(dims, shape, strict=True)
+        )
+        return not labelled and name not in self.unmonitored
 
     def agrees(self, aligned: xr.DataTree) -> bool:
         """Any further condition for convergence."""

@@ -8,9 +8,9 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.pytensorf import compile as compile_graph
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.traversal import ancestors
+
+from nobias_ppl.inference.pymc_internals import compile_graph, rewrite_pregrad
 
 Point = dict[str, np.ndarray]
 
@@ -19,6 +19,16 @@ def parents(model: pm.Model, tensors: Iterable[Any]) -> list[Any]:
     """The free variables that the tensors are deterministic functions of."""
     found = set(ancestors(list(tensors), blockers=model.basic_RVs))
     return [variable for variable in model.free_RVs if variable in found]
+
+
+def value_parents(model: pm.Model, tensors: Iterable[Any]) -> list[Any]:
+    """The free variables whose entries in a point decide the tensors.
+
+    Beyond ``parents``, these are the variables that set a parent's bounds: a point holds
+    ``Uniform(0, upper)`` as a share of ``upper``, so a move of ``upper`` moves both.
+    """
+    found = set(ancestors(model.replace_rvs_by_values([pt.as_tensor(t) for t in tensors])))
+    return [variable for variable in model.free_RVs if model.rvs_to_values[variable] in found]
 
 
 def dependants(model: pm.Model, variables: Sequence[Any]) -> list[Any]:

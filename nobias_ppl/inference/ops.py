@@ -1,18 +1,20 @@
 """The bases of Ops that run one of our kernels."""
 
-import warnings
 from typing import Any
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from pytensor.link.numba.dispatch.basic import (
-    generate_fallback_impl,
-    register_funcify_default_op_cache_key,
-)
 from pytensor.tensor.random.op import RandomVariable
 
+from nobias_ppl.inference import step_assignment
+from nobias_ppl.inference.pymc_internals import call_back_from_numba, offer_to_pm_sample
 
+# Every model of ours imports this module before it can reach pm.sample.
+offer_to_pm_sample(step_assignment.lacks_our_step, step_assignment.steps_for)
+
+
+@call_back_from_numba
 class KernelOp(Op):
     """An Op whose ``compute`` takes arrays and returns float64 arrays.
 
@@ -43,17 +45,13 @@ class KernelOp(Op):
             storage[0] = variable.type.filter(value, allow_downcast=True)
 
 
+@call_back_from_numba
 class NumpyRV(RandomVariable):
     """A random variable without batch dimensions, drawn by its ``rng_fn`` in NumPy."""
 
     dtype = "float64"
-
-
-@register_funcify_default_op_cache_key(KernelOp)
-@register_funcify_default_op_cache_key(NumpyRV)
-def _call_back(op: Op, node: Apply, **_: Any) -> Any:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return generate_fallback_impl(op, node)
+    step_method: str | None = None
+    """For a likelihood, the step that samples its models, as ``"package.module:Class"``."""
 
 
 def as_float(value: Any) -> Any:

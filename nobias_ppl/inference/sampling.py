@@ -1,32 +1,45 @@
-"""``sample``: run ``pm.sample`` in segments until the chains converge."""
+"""``sample``: run the step methods in segments until the chains converge."""
 
-import hashlib
 import json
 import os
 import secrets
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 from arviz_base import dict_to_dataset
-from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
-from pymc.sampling.mcmc import get_default_tune_steps
-from pymc.step_methods.compound import CompoundStep
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from nobias_ppl import FORMAT_VERSION, __version__
 from nobias_ppl.errors import InputError
 from nobias_ppl.inference import checkpoint as checkpoints
 from nobias_ppl.inference.block_step import BlockStep
 from nobias_ppl.inference.diagnostics import Diagnosis, diagnose
+from nobias_ppl.inference.fingerprint import digest, fingerprint
+from nobias_ppl.inference.model_graph import Point
+from nobias_ppl.inference.progress import ProgressBar
+from nobias_ppl.inference.pymc_internals import (
+    BlockedStep,
+    CompoundStep,
+    coords_and_dims_for_inferencedata,
+    find_constants,
+    find_observations,
+    get_default_tune_steps,
+    make_initial_point_fns_per_chain,
+)
 from nobias_ppl.inference.segment import Draws, Sampler, join
 from nobias_ppl.inference.step_assignment import assign_steps, describe_updates
+from nobias_ppl.inference.workers import Workers
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 CHECKPOINT_SECONDS = 20
+
+StartValues = Mapping[str, np.ndarray | Sequence[float] | float | str]
 
 
 def sample(
@@ -35,13 +48,15 @@ def sample(
     tune: int | None = None,
     chains: int = 4,
     cores: int | None = None,
-    random_seed: int | None = None,
+    random_seed: int | np.random.Generator | None = None,
     progressbar: bool = True,
     max_draws: int | None = None,
     model: pm.Model | None = None,
-    step: Any = None,
+    step: BlockedStep | Sequence[BlockedStep] | None = None,
+    target_accept: float | None = None,
+    initvals: StartValues | Sequence[StartValues | None] | None = None,
     checkpoint: str | Path | None = None,
-    client: Any = None,
+    client: "Client | None" = None,
     mp_ctx: str | None = None,
     settings: dict[str, Any] | None = None,
     input_checksum: str = "",
@@ -55,82 +70,90 @@ def sample(
         draws: draws of each chain. By default the run goes on until R-hat is at most 1.01 and
             bulk ESS at least 400, or until ``max_draws``.
         tune: warm-up iterations of each chain. The default is the step methods' own.
+        random_seed: a number, or a Generator from which one is drawn. The result records it.
         step: step methods to use before any are assigned.
+        target_accept: the acceptance rate that NUTS and our Hamiltonian move are tuned to.
+        initvals: starting values by variable, for all chains or as a list with one for each.
         checkpoint: a file that holds the run's progress. The run resumes from it if it exists.
         client: a ``dask.distributed.Client`` on which to run the chains.
-        mp_ctx: the way to start processes, as in ``pm.sample``.
+        mp_ctx: the way to start processes, as in ``pm.sample``. Once TensorFlow is loaded, a fork
+            is replaced by a spawn.
         settings, input_checksum: recorded in the result, and checked against a checkpoint.
 
     Returns:
         InferenceData. Its ``attrs`` hold ``converged``, the diagnostics, and ``updates``: JSON
         that names the update which each variable got.
     """
+    if isinstance(random_seed, np.random.Generator):
+        random_seed = int(random_seed.integers(2**31))
     least = {"draws": 1, "tune": 0, "chains": 1, "cores": 1, "seed": 0, "max_draws": 1}
     for name, value in zip(
         least, (draws, tune, chains, cores, random_seed, max_draws), strict=True
     ):
         if value is not None and value < least[name]:
             raise InputError(f"{name} is {value}: it must be at least {least[name]}.")
+    if target_accept is not None and not 0 < target_accept < 1:
+        raise InputError(f"target_accept is {target_accept}: it must lie between 0 and 1.")
+    nuts_options = {} if target_accept is None else {"target_accept": target_accept}
     model = pm.modelcontext(model)
-    steps = assign_steps(model, step)
+    seed = secrets.randbits(31) if random_seed is None else int(random_seed)
+    points, given = _starting_points(model, initvals, chains, seed)
+    steps = assign_steps(model, step, points[0], **nuts_options)
     ours: BlockStep = steps[-1]
+    ours.given_start = frozenset(name for start in given for name in start)
     tune = get_default_tune_steps(CompoundStep(steps), tune)
     cap = draws or max_draws or ours.max_draws
     stored = [v.name for v in model.unobserved_RVs if v.name not in ours.hidden]
     sampler = Sampler(model, steps, tune, stored)
-    settings = {
-        **(settings or {}),
-        "draws": draws,
-        "tune": tune,
-        "chains": chains,
-        "max_draws": cap,
-    }
-    seed = secrets.randbits(31) if random_seed is None else int(random_seed)
-    path = None if checkpoint is None else Path(checkpoint)
-    first = sampler.start(seed, chains, warm=not (path and path.exists()))
-    run = checkpoints.Run(seed, first, draws or min(ours.first_draws, cap))
+    lengths = {"draws": draws, "tune": tune, "chains": chains, "max_draws": cap}
+    settings = (settings or {}) | lengths | nuts_options
+    updates = describe_updates(model, steps)
 
-    identity = {**settings, "input": input_checksum, "version": __version__, "variables": stored}
+    path = None if checkpoint is None else Path(checkpoint)
+    first = sampler.start(points, seed, warm=not (path and path.exists()))
+    run = checkpoints.Run(seed, first, draws or min(ours.first_draws, cap))
+    identity = settings | {"input": input_checksum, "version": __version__, "variables": stored}
     if path:
-        identity["model"] = _fingerprint(model)
+        identity |= {
+            "model": fingerprint(model),
+            "step": updates,
+            "target_accept": target_accept,
+            "initvals": digest(given).hex(),
+        }
     if path and path.exists():
-        wanted = identity if random_seed is None else {**identity, "seed": seed}
+        wanted = identity if random_seed is None else identity | {"seed": seed}
         run = checkpoints.load(path, run, wanted)
     cores = min(chains, cores or _usable_cores())
     pace = ours.seconds_per_draw * chains / cores
 
-    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), disable=not progressbar) as progress:
-        bar = progress.add_task(f"Sampling {chains} chains")
+    with (
+        Workers(sampler.advance, cores, mp_ctx) as workers,
+        ProgressBar(f"Sampling {chains} chains", progressbar) as bar,
+    ):
         while True:
             while (done := run.chains[0].iteration) < tune + run.goal:
-                progress.update(bar, total=chains * (tune + run.goal), completed=chains * done)
+                bar.aim(chains * done, chains * (tune + run.goal))
                 length = tune + run.goal - done
                 if path:
                     length = min(length, max(1, int(CHECKPOINT_SECONDS / pace)))
-                began = time.perf_counter()
+                tasks, began = [(chain, length) for chain in run.chains], time.perf_counter()
                 if client is None:
-                    new, run.chains = sampler.advance(
-                        run.chains,
-                        length,
-                        cores=cores,
-                        mp_ctx=mp_ctx,
-                        callback=lambda **_: progress.advance(bar),
-                    )
+                    results = workers.map(tasks, bar.advance)
                 else:
-                    new, run.chains = sampler.advance_on(client, run.chains, length)
+                    results = sampler.advance_on(client, tasks)
+                    bar.advance(chains * length)
                 pace = (time.perf_counter() - began) / length
                 run.seconds += pace * length
-                _keep(run, new, warm_up=max(0, tune - done))
+                run.chains = [chain for _, chain in results]
+                _keep(run, join([new for new, _ in results], axis=0), warm_up=max(0, tune - done))
                 if path:
-                    checkpoints.save(path, run, {**identity, "seed": run.seed})
+                    checkpoints.save(path, run, identity | {"seed": run.seed})
             aligned = ours.align(_inference_data(model, run.draws))
-            diagnosis = diagnose(_monitored(model, ours, aligned))
+            diagnosis = diagnose(_monitored(model, ours, aligned, run.draws["posterior"]))
             converged = diagnosis.converged and ours.agrees(aligned)
             if converged or run.goal >= cap:
                 break
             run.goal = min(cap, int(run.goal * np.clip(1.1 * diagnosis.shortfall, 1.3, 2.5)) + 1)
-        progress.update(bar, completed=chains * (tune + run.goal))
 
     result = ours.finish(aligned)
     result.attrs.update(
@@ -139,17 +162,34 @@ def sample(
         converged=int(converged),
         settings=json.dumps(settings),
         input_checksum=input_checksum,
-        updates=json.dumps(describe_updates(model, steps)),
+        updates=json.dumps(updates),
     )
     return result
 
 
-def _fingerprint(model: pm.Model) -> str:
-    """SHA-256 of the model's printed form and its data."""
-    digest = hashlib.sha256(model.str_repr().encode())
-    for _, values in sorted((find_observations(model) | find_constants(model)).items()):
-        digest.update(np.ascontiguousarray(values).data)
-    return digest.hexdigest()
+def _starting_points(
+    model: pm.Model, initvals: Any, chains: int, seed: int
+) -> tuple[list[Point], list[dict[str, Any]]]:
+    """Each chain's first point, and ``initvals`` as a list of values by the variables' names."""
+    shared = initvals is None or isinstance(initvals, Mapping)
+    given = [
+        {getattr(key, "name", key): value for key, value in (start or {}).items()}
+        for start in ([initvals] if shared else initvals)
+    ]
+    if not shared and len(given) != chains:
+        raise InputError(f"initvals has {len(given)} entries for {chains} chains. Give one each.")
+    free = [variable.name for variable in model.free_RVs]
+    if unknown := sorted({name for start in given for name in start} - set(free)):
+        raise InputError(f"initvals names {unknown}, but the model's free variables are {free}.")
+    makers = make_initial_point_fns_per_chain(
+        model=model, overrides=given[0] if shared else given, jitter_rvs=set(), chains=chains
+    )
+    points = [{k: np.array(v) for k, v in make(seed).items()} for make in makers]
+    for point in points:
+        for variable in (model[name] for start in given for name in start):
+            if not np.isfinite(point[model.rvs_to_values[variable].name]).all():
+                raise InputError(f"initvals puts '{variable.name}' where its prior is zero.")
+    return points, given
 
 
 def _usable_cores() -> int:
@@ -173,14 +213,20 @@ def _inference_data(model: pm.Model, draws: Draws) -> xr.DataTree:
     return xr.DataTree.from_dict(groups)
 
 
-def _monitored(model: pm.Model, ours: BlockStep, aligned: xr.DataTree) -> dict[str, np.ndarray]:
-    """The step's quantities, and those variables of other steps that carry no label."""
+def _monitored(
+    model: pm.Model, ours: BlockStep, aligned: xr.DataTree, posterior: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """The step's quantities, and each free variable that carries no label.
+
+    Our step judges its own discrete variables: a count that seldom moves has no R-hat to speak of.
+    """
     quantities = ours.monitored(aligned)
     for variable in model.free_RVs:
-        if variable.name not in ours.updates and variable.name in aligned["posterior"]:
-            array = aligned["posterior"][variable.name]
-            if not set(array.dims) & set(ours.label_dims):
-                quantities.setdefault(variable.name, array.to_numpy())
+        name = variable.name
+        if name in posterior and (name not in ours.updates or variable.dtype.startswith("float")):
+            dims = model.named_vars_to_dims.get(name) or (None,) * variable.ndim
+            if ours.watches(name, dims, posterior[name].shape[2:]):
+                quantities.setdefault(name, posterior[name])
     return quantities
 
 

@@ -1,7 +1,8 @@
-"""One call of ``pm.sample`` that takes chains up where the last one left them."""
+"""A stretch of iterations that takes a chain up where the last stretch left it."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,17 +10,17 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import pymc as pm
-import pytensor
-from pymc.step_methods.compound import CompoundStep
 from threadpoolctl import threadpool_limits
 
 from nobias_ppl.inference.model_graph import Point
+from nobias_ppl.inference.pymc_internals import ARVIZ_STAT_NAMES, CompoundStep, compile_graph
 
 Draws = dict[str, dict[str, np.ndarray]]
 """Group, then variable, then a (chain, draw, ...) array."""
 
 # PyTensor's flags and caches are global, and a Dask worker runs tasks in threads.
 ONE_AT_A_TIME = threading.Lock()
+_REPORT_SECONDS = 0.2
 
 
 @dataclass
@@ -31,120 +32,104 @@ class Chain:
     iteration: int = 0
 
 
-class _Resumed(CompoundStep):
-    """Restores each chain before its first draw, and hands it back with its last."""
-
-    def __init__(self, methods: list[Any], chains: list[Chain], tune: int) -> None:
-        super().__init__(methods)
-        self.stats_dtypes.append({"chain_state": object})
-        self._chains, self._tune = chains, tune
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state
-        # A spawned process loads SciPy's BLAS with the steps, after PyMC has limited the threads.
-        threadpool_limits(1, "blas")
-
-    def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
-        super().setup_chain(rng, tune, draws)
-        # PyMC spawns one generator for each chain, and tells a step nothing else about which.
-        self._chain = self._chains[rng.bit_generator.seed_seq.spawn_key[-1]]  # type: ignore[attr-defined]
-        self._iteration = self._chain.iteration
-        self._end = self._iteration + draws
-
-    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        if self._iteration == self._chain.iteration:
-            self.sampling_state = self._chain.steps
-            point = {name: self._chain.point[name].copy() for name in point}
-        if self._iteration == self._tune:
-            self.stop_tuning()
-        point, stats = super().step(point)
-        self._iteration += 1
-        state = None
-        if self._iteration == self._end:
-            copied = {name: np.array(value) for name, value in point.items()}
-            state = Chain(copied, self.sampling_state, self._iteration)
-        return point, [*stats, {"chain_state": state}]
-
-    def _make_progressbar_update_functions(self) -> list[Callable[[Any], Any]]:
-        return [*super()._make_progressbar_update_functions(), lambda _: {}]
-
-
-@dataclass
 class Sampler:
-    """A model, its step methods and the length of warm-up."""
+    """Step methods, the length of their warm-up, and the variables to keep of each draw."""
 
-    model: pm.Model
-    steps: list[Any]
-    tune: int
-    stored: list[str]
+    def __init__(self, model: pm.Model, steps: list[Any], tune: int, stored: list[str]) -> None:
+        self.steps, self.tune = steps, tune
+        self._compound = CompoundStep(steps)
+        self._inputs = [value.name for value in model.value_vars]
+        self._as_drawn = [name for name in stored if name in self._inputs]
+        self._derived = [name for name in stored if name not in self._inputs]
+        # This only undoes transforms and fills Deterministics, which is not worth machine code.
+        self._derive = compile_graph(
+            model.value_vars,
+            model.replace_rvs_by_values([model[name] for name in self._derived]),
+            mode="FAST_COMPILE",
+            on_unused_input="ignore",
+        )
 
-    def start(self, seed: int, n_chains: int, warm: bool = True) -> list[Chain]:
-        """Chains at their first iteration. Without ``warm``, they lack the shared warm-up."""
-        compound, chains = CompoundStep(self.steps), []
-        point = self.model.initial_point(random_seed=seed)
-        with threadpool_limits(1, "blas"):
-            memory = self.steps[-1].shared_memory(point, seed) if warm else {}
-        for index in range(n_chains):
-            compound.setup_chain(np.random.default_rng([seed, index]), self.tune, 1)
-            compound.reset_tuning()
-            self.steps[-1].memory = deepcopy(memory)
-            chains.append(Chain(point, compound.sampling_state))
+    def start(self, points: Sequence[Point], seed: int, warm: bool = True) -> list[Chain]:
+        """A chain at each point. Without ``warm``, they lack the shared warm-up."""
+        with _one_blas_thread():
+            memory = self.steps[-1].shared_memory(points[0], seed) if warm else {}
+        chains = []
+        for index, point in enumerate(points):
+            self._compound.setup_chain(np.random.default_rng([seed, index]), self.tune, 1)
+            self._compound.reset_tuning()
+            self.steps[-1].memory |= deepcopy(memory)
+            chains.append(Chain(point, self._compound.sampling_state))
         return chains
 
     def advance(
-        self, chains: list[Chain], length: int, **options: Any
-    ) -> tuple[Draws, list[Chain]]:
-        """Run each chain for ``length`` more iterations. ``options`` go to ``pm.sample``."""
-        # The steps are compiled already. What is left only copies values into the trace.
-        # BLAS rounds differently on more threads, which would tie the draws to the machine.
-        with pytensor.config.change_flags(mode="FAST_COMPILE"), threadpool_limits(1, "blas"):
-            try:
-                idata = pm.sample(
-                    length,
-                    tune=0,
-                    chains=len(chains),
-                    step=_Resumed(self.steps, chains, self.tune),
-                    model=self.model,
-                    var_names=self.stored,
-                    random_seed=0,
-                    quiet=True,
-                    compute_convergence_checks=False,
-                    blas_cores=options["cores"],
-                    **options,
-                )
-            except ValueError as error:
-                if "Not enough samples" not in str(error):
-                    raise
-                raise KeyboardInterrupt from None
-        # pm.sample swallows Ctrl-C, and returns what it has.
-        if (
-            idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
-            < len(chains) * length
-        ):
-            raise KeyboardInterrupt
-        draws = {
-            group: {
-                name: array.to_numpy() for name, array in sorted(idata[group].data_vars.items())
-            }
-            for group in ("posterior", "sample_stats")
-        }
-        return draws, list(draws["sample_stats"].pop("chain_state")[:, -1].ravel())
+        self, task: tuple[Chain, int], report: Callable[[int], None]
+    ) -> tuple[Draws, Chain]:
+        """Run a chain for some more iterations. ``report`` hears how many were done meanwhile."""
+        (chain, length), compound = task, self._compound
+        compound.sampling_state = chain.steps
+        point = {name: np.array(value) for name, value in chain.point.items()}
+        values: dict[str, np.ndarray] = {}
+        stats = [_empty_stats(step, length) for step in self.steps]
+        reported, reported_at = 0, time.monotonic()
+        with _one_blas_thread():
+            for index in range(length):
+                if chain.iteration + index == self.tune:
+                    compound.stop_tuning()
+                point, found = compound.step(point)
+                for name, value in self._values(point).items():
+                    if not index:
+                        values[name] = np.empty((1, length, *value.shape), value.dtype)
+                    values[name][0, index] = value
+                for arrays, new in zip(stats, found, strict=True):
+                    for name in arrays.keys() & new.keys():
+                        arrays[name][0, index] = new[name]
+                if index + 1 == length or time.monotonic() > reported_at + _REPORT_SECONDS:
+                    report(index + 1 - reported)
+                    reported, reported_at = index + 1, time.monotonic()
+        end = Chain(deepcopy(point), compound.sampling_state, chain.iteration + length)
+        posterior = dict(sorted(values.items()))
+        return {"posterior": posterior, "sample_stats": self._merged(stats)}, end
 
-    def advance_on(
-        self, client: Any, chains: list[Chain], length: int
-    ) -> tuple[Draws, list[Chain]]:
-        """The same on a Dask cluster, one task a chain."""
+    def _values(self, point: Point) -> dict[str, np.ndarray]:
+        derived = self._derive(*(point[name] for name in self._inputs)) if self._derived else []
+        pairs = [*((k, point[k]) for k in self._as_drawn), *zip(self._derived, derived, strict=True)]
+        return {name: np.asarray(value) for name, value in pairs}
+
+    def _merged(self, stats: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """One name for each stat. Where two steps share one, the earlier step's is prefixed."""
+        merged: dict[str, np.ndarray] = {}
+        for index, arrays in reversed(list(enumerate(stats))):
+            for name, array in arrays.items():
+                name = ARVIZ_STAT_NAMES.get(name, name)
+                if name == "diverging":
+                    merged[name] = array.astype(bool) | merged.get(name, False)
+                else:
+                    merged[f"step_{index}_{name}" if name in merged else name] = array
+        return dict(sorted(merged.items()))
+
+    def advance_on(self, client: Any, tasks: list[tuple[Chain, int]]) -> list[tuple[Draws, Chain]]:
+        """``advance`` on a Dask cluster, one task a chain."""
         packed = cloudpickle.dumps(self)
-        tasks = [
-            client.submit(_advance_packed, packed, chain, length, pure=False) for chain in chains
-        ]
-        results = client.gather(tasks)
-        return join([draws for draws, _ in results], axis=0), [end[0] for _, end in results]
+        return client.gather([client.submit(_advance, packed, *task, pure=False) for task in tasks])
 
 
-def _advance_packed(packed: bytes, chain: Chain, length: int) -> tuple[Draws, list[Chain]]:
+def _advance(packed: bytes, chain: Chain, length: int) -> tuple[Draws, Chain]:
     with ONE_AT_A_TIME:
-        return cloudpickle.loads(packed).advance([chain], length, cores=1)
+        return cloudpickle.loads(packed).advance((chain, length), lambda _: None)
+
+
+def _one_blas_thread() -> Any:
+    """BLAS rounds differently on more threads, which would tie the draws to the machine."""
+    return threadpool_limits(1, "blas")
+
+
+def _empty_stats(step: Any, length: int) -> dict[str, np.ndarray]:
+    """Room for a step's numeric stats. The log density of an earlier step is out of date."""
+    return {
+        name: np.zeros((1, length, *(shape or ())), dtype)
+        for name, (dtype, shape) in step.stats_dtypes_shapes.items()
+        if np.dtype(dtype) != object and name not in ("tune", "model_logp")
+    }
 
 
 def join(parts: list[Draws], axis: int) -> Draws:

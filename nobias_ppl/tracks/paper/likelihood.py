@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pymc.logprob.abstract import _logprob
 from pytensor.gradient import DisconnectedType
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.ops import KernelOp, as_float
+from nobias_ppl.inference.pymc_internals import register_logp
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.hdp.track_likelihood import TrackLikelihood, TrackRV
 from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.paper.emission_priors import log_determinant
 from nobias_ppl.tracks.paper.kernels import hmm_reference
+
+_STEP = "nobias_ppl.tracks.paper.sampler.step:HDPHMMStep"
 
 
 def _filter(
@@ -83,6 +85,7 @@ def draw_path(
 
 class GaussianStepsRV(TrackRV):
     name = "gaussian_steps"
+    step_method = _STEP
     signature = "(k),(k,k),(k,d),(k,d,d)->(n,d)"
     _print_name = ("GaussianSteps", "\\operatorname{GaussianSteps}")
 
@@ -96,7 +99,7 @@ class GaussianStepsRV(TrackRV):
         )
 
 
-@_logprob.register(GaussianStepsRV)
+@register_logp(GaussianStepsRV)
 def _gaussian_logp(
     op: GaussianStepsRV, values: Any, rng: Any, size: Any, *inputs: Any, **_: Any
 ) -> Any:
@@ -147,6 +150,7 @@ class GaussianSteps(TrackLikelihood):
 
 class CustomStepsRV(TrackRV):
     name = "custom_steps"
+    step_method = _STEP
     signature = "(k),(k,k),(n,k),(k,d)->(n,d)"
     _print_name = ("CustomSteps", "\\operatorname{CustomSteps}")
 
@@ -157,7 +161,7 @@ class CustomStepsRV(TrackRV):
         )
 
 
-@_logprob.register(CustomStepsRV)
+@register_logp(CustomStepsRV)
 def _custom_logp(
     op: CustomStepsRV, values: Any, rng: Any, size: Any, *inputs: Any, **_: Any
 ) -> Any:
