@@ -81,7 +81,9 @@ def call_back_from_numba[OpClass: type](op_class: OpClass) -> OpClass:
 def pymc_choice(model: pm.Model, taken: list[Any]) -> dict[Any, list[Any]]:
     """PyMC's own choice of step class for each value variable that is not ``taken``."""
     methods = [method for method in STEP_METHODS if issubclass(method, BlockedStep)]
-    placeholder = CompoundStep([SimpleNamespace(vars=taken, stats_dtypes=[], stats_dtypes_shapes={})])
+    placeholder = CompoundStep(
+        [SimpleNamespace(vars=taken, stats_dtypes=[], stats_dtypes_shapes={})]
+    )
     return assign_step_methods(model, placeholder, methods)[1]
 
 

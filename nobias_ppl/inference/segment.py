@@ -92,7 +92,10 @@ class Sampler:
 
     def _values(self, point: Point) -> dict[str, np.ndarray]:
         derived = self._derive(*(point[name] for name in self._inputs)) if self._derived else []
-        pairs = [*((k, point[k]) for k in self._as_drawn), *zip(self._derived, derived, strict=True)]
+        pairs = [
+            *((k, point[k]) for k in self._as_drawn),
+            *zip(self._derived, derived, strict=True),
+        ]
         return {name: np.asarray(value) for name, value in pairs}
 
     def _merged(self, stats: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

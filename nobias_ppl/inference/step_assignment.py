@@ -77,7 +77,8 @@ def _our_step(model: pm.Model, free: list[Any]) -> BlockStep:
         return step
     if not (left := [value for value in step.vars if value in free]):
         raise UnsupportedModelError(
-            f"Only {methods[0].__name__} can sample {list(step.updates)}. Give them to no other step."
+            f"Only {methods[0].__name__} can sample {list(step.updates)}. "
+            "Give them to no other step."
         )
     return methods[0](left, model=model)
 

@@ -126,21 +126,32 @@ class StickyTransitionsRV(NumpyRV):
     ) -> Any:
         rows = np.eye(len(weights))
         rows[:n_states] = _draw_dirichlet(
-            rng, concentration * weights + stickiness * rows[:n_states]
+            rng, concentration * weights + (stickiness * rows)[:n_states]
         )
         return rows
 
 
 class StickyTransitions(pm.Continuous):
-    """Row j is Dirichlet(α β + κ δⱼ): where a molecule in state j is one frame later.
+    """Row j is Dirichlet(α β + κⱼ δⱼ): where a molecule in state j is one frame later.
 
     Args:
         weights: β, a ``StateWeights`` variable.
         concentration: α.
-        stickiness: κ.
+        stickiness: κ, one number or one for each component.
     """
 
-    rv_op = StickyTransitionsRV()
+    rv_type = StickyTransitionsRV
+
+    @classmethod
+    def rv_op(cls, *parameters: Any, **options: Any) -> Any:
+        weights, stickiness = parameters[0], parameters[-1]
+        if stickiness.type.shape not in ((), (None,), weights.type.shape):
+            raise UnsupportedModelError(
+                f"The stickiness has the shape {stickiness.type.shape}. Give one number, or one "
+                f"for each of the {weights.type.shape[0]} components."
+            )
+        signature = "(k),(),(),(k)->(k,k)" if stickiness.ndim else None
+        return StickyTransitionsRV(signature=signature)(*parameters, **options)
 
     @classmethod
     def dist(cls, weights: Any, concentration: Any, stickiness: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,13 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from nobias_ppl.errors import UnsupportedModelError
-from nobias_ppl.inference.model_graph import ModelFactors, Point, dependants, parents, slice_sample
+from nobias_ppl.inference.model_graph import (
+    ModelFactors,
+    Point,
+    dependants,
+    slice_sample,
+    value_parents,
+)
 from nobias_ppl.tracks.hdp.block import HDPBlock
 from nobias_ppl.tracks.paper.kernels import hdp as kernels
 from nobias_ppl.tracks.paper.kernels.hdp import Concentrations
@@ -22,7 +28,7 @@ class ConcentrationUpdate:
 
     def __init__(self, model: pm.Model, hdp: HDPBlock, likelihood: Any) -> None:
         (gamma, _), (initial, _), (alpha, kappa) = hdp.hyper
-        self.variables = parents(model, [gamma, initial, alpha, kappa])
+        self.variables = value_parents(model, [gamma, initial, alpha, kappa])
         for variable in self.variables:
             if not variable.dtype.startswith("float"):
                 raise UnsupportedModelError(
@@ -41,7 +47,7 @@ class ConcentrationUpdate:
             outputs=[pt.stack([gamma, initial, alpha, kappa])],
         )
         self._names = {
-            model.rvs_to_values[v].name: v in parents(model, [gamma]) for v in self.variables
+            model.rvs_to_values[v].name: v in value_parents(model, [gamma]) for v in self.variables
         }
 
     def values(self, point: Point) -> Concentrations:

@@ -115,10 +115,6 @@ class HDPHMMStep(TrackStep):
         )
         self.seconds_per_draw = 2e-3 + 2e-7 * len(links.point)
 
-    @classmethod
-    def claims(cls, model: pm.Model) -> bool:
-        return bool(_likelihoods(model))
-
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         point, rng, iteration = dict(point), self.rng, self.memory.get("iteration", 0)
         self.memory["iteration"] = iteration + 1
