@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import errno
 import gc
 import io
 import os
@@ -50,6 +51,17 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def _explain(error: OSError) -> str:
+    """A failed write to the result folder has its own message, and does not come here."""
+    if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+        return str(error)
+    return (
+        f"cannot write {error.filename or 'a file'}: {error.strerror}. Compiled code is kept in "
+        "your home folder and in the temporary folder. Free some space there, or set HOME and "
+        "TMPDIR to a folder that has some."
+    )
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
@@ -77,7 +89,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        print(f"nobias: error: {error}", file=sys.stderr)
+        print(f"nobias: error: {_explain(error)}", file=sys.stderr)
         return BAD_INPUT
     except MemoryError:
         print("nobias: error: out of memory. Use less data, or lower --cores.", file=sys.stderr)

@@ -6,6 +6,7 @@ next one to open the folder finishes them. ``summary.json`` lists the files that
 no other file is ever replaced or removed.
 """
 
+import hashlib
 import io
 import json
 import math
@@ -15,7 +16,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ import xarray as xr
 
 from nobias_ppl import FORMAT_VERSION, __version__
 from nobias_ppl.errors import InputError
+from nobias_ppl.files.claim import Claim, claim
 from nobias_ppl.files.csv_output import write_csv
 
 SUMMARY = "summary.json"
@@ -38,6 +40,8 @@ ReportWriter = Callable[[Path, Any, dict[str, Any]], object]
 class ResultFolder:
     """A folder claimed for one run. Make it after reading the input and before sampling.
 
+    Other runs are refused until ``save`` returns, a ``with`` block ends, or the object is dropped.
+
     Args:
         path: the folder, which is created if need be.
         request: the input's checksum and every option that changes the result, as JSON values.
@@ -46,11 +50,12 @@ class ResultFolder:
         resume: go on from the checkpoint, or accept a finished result of the same request.
 
     Attributes:
-        finished: the folder already holds the result of this request, so there is nothing to do.
+        finished: the folder holds the whole result of this request, so there is nothing to do.
+        damaged: the files of that result which are absent or cut short. ``save`` replaces it.
         checkpoint: the file to hand to the sampler.
 
     Raises:
-        InputError: the folder cannot be written, or holds something that the run would destroy.
+        InputError: the folder is in use, cannot be written, or holds what the run would destroy.
     """
 
     def __init__(
@@ -66,29 +71,49 @@ class ResultFolder:
         self.request = plain(request)
         self.checkpoint = self.path / CHECKPOINT
         self.overwrite = overwrite
+        self.damaged: list[str] = []
         with _writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            _finish_moves(self.path)
-            earlier = _our_summary(self.path)
-            self.finished = (
-                resume
-                and earlier.get("request") == self.request
-                and not (overwrite and self.checkpoint.exists())
+            self._claim: Claim | None = claim(self.path)
+            try:
+                self.finished = self._prepare(tables, resume)
+            except BaseException:
+                self.release()
+                raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """Let other runs have the folder. ``save`` would claim it again."""
+        self._claim = None
+
+    def _prepare(self, tables: Iterable[str], resume: bool) -> bool:
+        """Make ready for the run, or return True if it is finished."""
+        _finish_moves(self.path)
+        earlier = _our_summary(self.path)
+        replacing = self.overwrite and self.checkpoint.exists()
+        if resume and earlier.get("request") == self.request and not replacing:
+            self.damaged = _damaged_files(self.path, earlier)
+            if not self.damaged:
+                return True
+            self.overwrite = True
+        if earlier and not self.overwrite:
+            raise InputError(self._occupied(earlier, resume))
+        if self.checkpoint.exists() and not (resume or self.overwrite):
+            raise InputError(
+                f"{self.path} holds an unfinished run. Add --resume to go on with it, "
+                "or --overwrite to start again."
             )
-            if self.finished:
-                return
-            if earlier and not overwrite:
-                raise InputError(self._occupied(earlier, resume))
-            if self.checkpoint.exists() and not (resume or overwrite):
-                raise InputError(
-                    f"{self.path} holds an unfinished run. Add --resume to go on with it, "
-                    "or --overwrite to start again."
-                )
-            _refuse_foreign_files(self.path, [SUMMARY, POSTERIOR, REPORT, *tables])
-            with tempfile.TemporaryFile(dir=self.path, buffering=0) as probe:
-                probe.write(bytes(4096))
-            if not resume:
-                self.checkpoint.unlink(missing_ok=True)
+        _refuse_foreign_files(self.path, [SUMMARY, POSTERIOR, REPORT, *tables])
+        with tempfile.TemporaryFile(dir=self.path, buffering=0) as probe:
+            probe.write(bytes(4096))
+        if not resume:
+            self.checkpoint.unlink(missing_ok=True)
+        return False
 
     def _occupied(self, earlier: dict[str, Any], resume: bool = False) -> str:
         cause = "a result"
@@ -118,9 +143,9 @@ class ResultFolder:
             report: called as ``report(folder, idata, summary)`` to add its files to ``folder``.
         """
         stored = plain({**summary, **provenance(idata), "request": self.request})
-        if not self.overwrite and (earlier := _our_summary(self.path)):
-            raise InputError(self._occupied(earlier))  # another run got here first
-        with _draft(self.path) as draft:
+        with self, _draft(self.path) as draft:
+            if not self.overwrite and (earlier := _our_summary(self.path)):
+                raise InputError(self._occupied(earlier))  # a run came after our release
             if idata is not None:
                 # HDF5 does not survive a failed write, so it only ever writes to memory. The
                 # memoryview that xarray would return can crash the garbage collector of 3.12.
@@ -129,6 +154,7 @@ class ResultFolder:
                 (draft / POSTERIOR).write_bytes(buffer.getvalue())
             for name, table in (tables or {}).items():
                 write_csv(table, draft / name)
+            stored["table_checksums"] = {name: _checksum(draft / name) for name in tables or {}}
             try:
                 if report is not None:
                     report(draft, idata, stored)
@@ -167,7 +193,9 @@ def plain(value: Any) -> Any:
 def load_summary(folder: str | Path) -> dict[str, Any]:
     """The ``summary.json`` of a result folder."""
     folder = Path(folder)
-    _finish_moves(folder)
+    if (folder / _COMMITTED).is_dir():
+        with _holding(folder):
+            _finish_moves(folder)
     summary = _our_summary(folder)
     if not summary:
         raise InputError(
@@ -196,8 +224,9 @@ def load_result(folder: str | Path) -> tuple[xr.DataTree, dict[str, Any]]:
 def replace_report(folder: str | Path, write: Callable[[Path], object]) -> None:
     """Add to a stored result the files that ``write(draft_folder)`` makes, replacing our own."""
     folder = Path(folder)
-    summary = load_summary(folder)
+    load_summary(folder)
     with _draft(folder) as draft:
+        summary = load_summary(folder)  # again, now that no other run can change it
         write(draft)
         _commit(folder, summary, keep=_own_files(folder))
 
@@ -226,6 +255,29 @@ def _own_files(folder: Path) -> set[str]:
     return {name for name in listed if (folder / name).resolve().is_relative_to(folder.resolve())}
 
 
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _damaged_files(folder: Path, summary: dict[str, Any]) -> list[str]:
+    """The listed files that are absent or empty, differ from their checksum, or do not open."""
+    checksums = summary.get("table_checksums", {})
+
+    def is_whole(name: str) -> bool:
+        path = folder / name
+        if not path.is_file() or not path.stat().st_size:
+            return False
+        if name == POSTERIOR:
+            try:
+                xr.load_datatree(path, engine="h5netcdf")
+            except (OSError, ValueError, KeyError, RuntimeError):
+                return False
+        return name not in checksums or _checksum(path) == checksums[name]
+
+    return [name for name in sorted(_own_files(folder)) if not is_whole(name)]
+
+
 def _refuse_foreign_files(folder: Path, names: Iterable[str]) -> None:
     for name in sorted(set(names) - _own_files(folder)):
         if os.path.lexists(folder / name):
@@ -247,9 +299,19 @@ def _writing(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    with _writing(folder):
+        held = claim(folder)
+        try:
+            yield
+        finally:
+            del held
+
+
+@contextmanager
 def _draft(folder: Path) -> Iterator[Path]:
     draft = folder / _DRAFT
-    with _writing(folder):
+    with _holding(folder):
         shutil.rmtree(draft, ignore_errors=True)  # left by a run that was killed
         draft.mkdir()
         try:

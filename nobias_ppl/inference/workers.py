@@ -58,7 +58,8 @@ class Workers:
                 busy[pipe], task = waiting.pop(0)
                 with self._talking_to(pipe):
                     pipe.send(task)
-            for pipe in wait(list(busy)):
+            ready: list[Any] = wait(list(busy))
+            for pipe in ready:
                 with self._talking_to(pipe):
                     kind, content = pipe.recv()
                 if kind == "error":

@@ -2,6 +2,9 @@ import errno
 import json
 import os
 import resource
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,6 +14,7 @@ import xarray as xr
 
 from nobias_ppl import FORMAT_VERSION
 from nobias_ppl.errors import InputError
+from nobias_ppl.files.claim import LOCK
 from nobias_ppl.files.csv_output import write_csv
 from nobias_ppl.files.result_folder import ResultFolder, load_result, load_summary, replace_report
 
@@ -110,6 +114,7 @@ def test_a_full_disk_leaves_the_earlier_result_and_the_checkpoint(tmp_path):
     folder = ResultFolder(tmp_path, REQUEST, overwrite=True)
     folder.checkpoint.write_text("draws")
     before = contents(tmp_path)
+    del before[LOCK]
     with files_limited_to(50_000), pytest.raises(InputError, match=os.strerror(errno.EFBIG)):
         folder.save({}, idata=posterior(2.0, draws=100_000))
     assert contents(tmp_path) == before
@@ -153,6 +158,50 @@ def test_resume(tmp_path):
     assert ResultFolder(tmp_path, REQUEST, resume=True).finished
     with pytest.raises(InputError, match=r"other input or settings \(model\)"):
         ResultFolder(tmp_path, REQUEST | {"model": "paper"}, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "kept"),
+    [("posterior.nc", -100), ("states.csv", -2), ("states.csv", None), ("report.html", 0)],
+)
+def test_resume_replaces_a_result_that_is_not_whole(tmp_path, name, kept):
+    save(tmp_path)
+    whole = (tmp_path / name).read_bytes()
+    (tmp_path / name).unlink()
+    if kept is not None:
+        (tmp_path / name).write_bytes(whole[:kept])
+    with ResultFolder(tmp_path, REQUEST, resume=True) as folder:
+        assert (folder.finished, folder.damaged) == (False, [name])
+    save(tmp_path, resume=True)
+    assert ResultFolder(tmp_path, REQUEST, resume=True).finished
+
+
+def test_a_second_run_is_refused_until_the_first_is_killed(tmp_path):
+    save(tmp_path)
+    hold = (
+        "import pathlib, sys; from nobias_ppl.files.claim import claim\n"
+        "held = claim(pathlib.Path(sys.argv[1])); print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold, tmp_path], **pipes) as first:
+        first.stdout.readline()
+        with pytest.raises(InputError, match="in use by another run"):
+            save(tmp_path, 2.0, overwrite=True)
+        with pytest.raises(InputError, match="in use by another run"):
+            replace_report(tmp_path, report)
+        assert load_summary(tmp_path)["D"] == 1.0
+        first.kill()
+    summary = save(tmp_path, 3.0, overwrite=True)
+    assert summary["output_files"] == sorted(contents(tmp_path))
+
+
+def test_the_claim_lasts_from_the_start_of_a_run_to_its_end(tmp_path):
+    with ThreadPoolExecutor(1) as other:
+        folder = ResultFolder(tmp_path, REQUEST)
+        with pytest.raises(InputError, match="in use by another run"):
+            other.submit(save, tmp_path).result()
+        folder.save({})
+        assert other.submit(save, tmp_path, overwrite=True).result()["D"] == 1.0
 
 
 def test_a_rebuilt_report_joins_our_files(tmp_path):

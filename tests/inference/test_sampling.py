@@ -82,6 +82,101 @@ def test_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch):
     assert resumed.attrs["seed"] == 5
 
 
+def edited(centres=(0.0, 1.0), belief=1.0, data=(1.0, 2.0), bound=5, shift=0.0, square=False):
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        pm.Potential("belief", belief * (x**2 if square else x))
+        pm.Normal("seen", x + np.tile(centres, 1000).sum(), observed=np.array(data))
+        pm.TruncatedNormal("bounded", x, upper=bound, observed=0.0)
+        pm.CustomDist("own", x, logp=lambda value, x: -abs(value - x - shift), observed=0.0)
+    return model
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"centres": (0.0, 1.0001)},
+        {"belief": 2.0},
+        {"square": True},
+        {"data": (1.0, 3.0)},
+        {"bound": 6},
+        {"shift": 0.5},
+    ],
+    ids=str,
+)
+def test_a_checkpoint_notices_any_edit_to_the_model(tmp_path, edit):
+    def resume(model):
+        options = {"checkpoint": tmp_path / "run", "chains": 1, "progressbar": False}
+        return nb.sample(5, model=model, step=Autoregression(model=model), **options)
+
+    assert resume(edited()).posterior["x"].equals(resume(edited()).posterior["x"])
+    with pytest.raises(nb.InputError, match="model changed"):
+        resume(edited(**edit))
+
+
+class WithOwnVariable(Autoregression):
+    """Also owns ``y``, which it hardly moves, and does not mention it in ``monitored``."""
+
+    label_dims = ("slot",)
+    n_labels = 2
+
+    def __init__(self, vars=None, *, model=None):
+        model = pm.modelcontext(model)
+        super().__init__(model=model, correlation=0)
+        self.vars.append(model.rvs_to_values[model["y"]])
+        self.updates["y"] = "creeping"
+
+    def step(self, point):
+        return super().step(point | {"y": point["y"] + 0.01 * self.rng.normal()})
+
+
+@pytest.mark.parametrize(
+    ("options", "unmonitored", "converged"),
+    [
+        ({}, (), False),
+        ({"dims": "cell"}, (), False),
+        ({"shape": 3}, (), False),
+        ({"dims": "slot"}, (), True),
+        ({"shape": 2}, (), True),
+        ({}, ("y",), True),
+    ],
+)
+def test_convergence_covers_what_our_step_owns_unless_it_is_labelled(
+    options, unmonitored, converged
+):
+    with pm.Model(coords={"slot": range(2), "cell": range(2)}):
+        pm.Normal("x")
+        pm.Normal("y", **options)
+        step = WithOwnVariable()
+        step.unmonitored = unmonitored
+        idata = nb.sample(500, step=step, cores=1, random_seed=0, progressbar=False)
+    assert idata.attrs["converged"] == converged
+    assert idata.attrs["slowest_quantity"] == ("x" if converged else "y")
+
+
+def test_initvals_target_accept_and_a_generator():
+    def sample(**options):
+        with pm.Model():
+            pm.Normal("x")
+            pm.Normal("y")
+            pm.HalfNormal("z")
+            step = WithOwnVariable()
+            idata = nb.sample(step=step, chains=2, cores=1, progressbar=False, **options)
+        return idata, step
+
+    options = {"draws": 300, "tune": 200, "initvals": [{"y": 50}, {"y": -50, "z": 2}]}
+    careful, step = sample(random_seed=np.random.default_rng(3), target_accept=0.99, **options)
+    assert (step.target_accept, step.given_start) == (0.99, {"y", "z"})
+    np.testing.assert_allclose(careful.posterior["y"].mean("draw"), [50, -50], atol=2)
+    bold, _ = sample(random_seed=np.random.default_rng(3), target_accept=0.5, **options)
+    assert bold.posterior["x"].equals(careful.posterior["x"])
+    assert bold.sample_stats["acceptance_rate"].mean() < 0.9
+    assert careful.sample_stats["acceptance_rate"].mean() > 0.95
+    for message, initvals in {"'w'": {"w": 1}, "prior is zero": {"z": -1}, "1 entr": [{}]}.items():
+        with pytest.raises(nb.InputError, match=message):
+            sample(initvals=initvals)
+
+
 def test_damaged_checkpoint_is_refused(tmp_path):
     (tmp_path / "checkpoint.npz").write_bytes(b"PK\x03\x04 cut short")
     with pytest.raises(nb.InputError, match="damaged"):
