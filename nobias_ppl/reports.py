@@ -7,6 +7,7 @@ import xarray as xr
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.files.result_folder import (
+    CHECKPOINT,
     POSTERIOR,
     REPORT,
     load_result,
@@ -20,13 +21,18 @@ from nobias_ppl.page.html import write_page
 def rebuild_report(folder: str | Path) -> Path:
     """Write the report and figures of a result folder again, without sampling."""
     idata, summary = None, load_summary(folder)
-    if summary.get("kind") in ("tracks", "unmix"):
+    if summary.get("kind") in ("tracks", "unmix", "batch"):
         idata, summary = load_result(folder)
         if any(idata.attrs.get(key) != summary.get(key) for key in ("kind", "input_checksum")):
             raise InputError(
                 f"{folder}: summary.json and {POSTERIOR} come from different runs. "
                 "Restore the folder, or fit again."
             )
+    if summary.get("kind") == "batch" and (Path(folder) / CHECKPOINT).exists():
+        raise InputError(
+            f"{folder}: a later batch into this folder did not finish, so the stored comparison "
+            "may not match its cells. Repeat that command with --resume."
+        )
     replace_report(folder, lambda draft: write_report(draft, idata, summary))
     return Path(folder) / REPORT
 
@@ -47,10 +53,10 @@ def _content(idata: xr.DataTree | None, summary: dict[str, Any]) -> Content:
             from nobias_ppl.unmixing.report.content import unmixing_content
 
             return unmixing_content(idata, summary)
-        case "batch":
+        case "batch" if idata is not None:
             from nobias_ppl.tracks.report.batch import batch_content
 
-            return batch_content(summary)
+            return batch_content(idata, summary)
         case "classify":
             from nobias_ppl.classifier.report import classification_content
 

@@ -1,11 +1,12 @@
 """``nobias batch``: one fit for each row of a sample sheet, then the comparison of conditions."""
 
 import argparse
-import math
 from pathlib import Path
 from typing import Any
 
-from nobias_ppl.cli.fit_options import add_fit_options
+from nobias_ppl.cli.fit_options import add_fit_options, model_keywords
+from nobias_ppl.cli.sampling_options import sampling_keywords
+from nobias_ppl.cli.track_options import track_keywords
 from nobias_ppl.errors import InputError
 
 
@@ -14,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sheet",
         type=Path,
         metavar="SHEET",
-        help="a CSV file with the columns file, condition and, if you like, replicate",
+        help="a table with the columns file and condition. It may also have replicate, and each "
+        "cell's unit, pixel_size, frame_interval, exposure, localization_error, focal_depth "
+        "and mask",
     )
     parser.add_argument(
         "--slow-below",
@@ -27,17 +30,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if not 0 < args.slow_below < math.inf:
-        raise InputError(f"--slow-below is {args.slow_below:g}. Give a positive D in µm²/s.")
+    from nobias_ppl.cli.terminal import say
+    from nobias_ppl.tracks.conditions.batch import fit_batch
 
-    from nobias_ppl.cli.batch_job import run_batch
-
-    summary = run_batch(args)
+    options = model_keywords(args) | sampling_keywords(args)
+    named = {name: options.pop(name) for name in ("random_seed", "cores", "client")}
+    summary = fit_batch(
+        args.sheet,
+        args.out,
+        read_options=track_keywords(args),
+        fit_options=options,
+        focal_depth=args.focal_depth,
+        slow_below=args.slow_below,
+        classify=not args.no_classify,
+        report=not args.no_report,
+        overwrite=args.overwrite,
+        resume=args.resume,
+        log=say,
+        **named,
+    )
     print_batch(summary, args.out)
     if failed := summary["failed"]:
         raise InputError(
             f"{len(failed)} of {len(failed) + len(summary['cells'])} cells could not be fitted, "
-            "and the comparison is without them. Mend them, then add --resume.\n"
+            "and the comparison is without them. Correct them, then add --resume.\n"
             + "\n".join(f"  {cell['error']}" for cell in failed)
         )
     return 0

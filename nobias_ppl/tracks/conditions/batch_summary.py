@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import xarray as xr
 
 from nobias_ppl import FORMAT_VERSION, __version__
 from nobias_ppl.files.result_folder import load_result
+from nobias_ppl.tracks.conditions import distributions
 from nobias_ppl.tracks.conditions.comparison import (
     LEVEL,
     QUANTITIES,
@@ -20,26 +23,87 @@ from nobias_ppl.tracks.conditions.comparison import (
     compare_conditions,
     describe_conditions,
 )
-from nobias_ppl.tracks.conditions.sample_sheet import SheetRow
+from nobias_ppl.tracks.conditions.effects import EFFECT_COLUMNS
+from nobias_ppl.tracks.conditions.joint_sampler import sample_joint
+from nobias_ppl.tracks.conditions.joint_summary import joint_summary
+from nobias_ppl.tracks.conditions.sample_sheet import SheetRow, sheet_warnings
+from nobias_ppl.tracks.conditions.shared_states import State, state_record
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.states.draws import state_draws
 from nobias_ppl.tracks.states.focal import corrected_occupancy
 from nobias_ppl.tracks.states.summary import estimate
 
-TABLES = ("cells.csv", "conditions.csv", "comparison.csv")
+TABLES = ("cells.csv", "conditions.csv", "comparison.csv", "effects.csv")
 STORED_DRAWS = 1000
+_STORED_JOINT_DRAWS = 4000
+
+
+@dataclass(frozen=True)
+class FittedCell:
+    """The little that a batch keeps of a cell's own fit.
+
+    Attributes:
+        record: its entry under ``cells`` in the summary.
+        pictured: its spectrum, jump lengths and spots, for the figures.
+    """
+
+    row: SheetRow
+    quantities: Cell
+    states: list[State]
+    record: dict[str, Any]
+    diagnostics: dict[str, float]
+    pictured: dict[str, np.ndarray]
+
+
+def load_cell(row: SheetRow, out: Path, slow_below: float) -> FittedCell:
+    idata, summary = load_result(out / "cells" / row.name)
+    tracks, draws = Tracks.from_dataset(idata.children["tracks"]), state_draws(idata)
+    depth = summary["request"]["focal_depth"]
+    depth = None if depth == "none" else depth
+    shares = draws["occupancy"].to_numpy()
+    if depth is not None:
+        shares = corrected_occupancy(idata, draws, depth)
+    values = cell_quantities(draws, shares, tracks.frame_interval, slow_below)
+    record = _names(row) | {"n_steps": len(tracks.steps), "n_states": summary["n_states"]}
+    record |= {name: estimate(values[name]) if name in values else None for name in QUANTITIES}
+    record |= {"frame_interval": tracks.frame_interval, "focal_depth": depth}
+    record |= {"folder": f"cells/{row.name}", "has_report": "report.html" in summary["output_files"]}
+    record |= {name: summary[name] for name in ("converged", "input_checksum")}
+    record["warnings"] = list(dict.fromkeys([*tracks.warnings, *summary["warnings"]]))
+
+    apparent = distributions.apparent_D(draws).mean(axis=0)
+    slow = idata["steps"]["probability"].to_numpy() @ (apparent < slow_below)
+    pictured = {
+        "spectrum": distributions.spectrum(draws, shares).sum(axis=0),
+        "jumps": distributions.jump_shares(tracks),
+        "spots": distributions.sampled_spots(tracks, idata["steps"]["point"].to_numpy(), slow),
+    }
+    states = [state_record(*pair) for pair in zip(summary["states"], apparent, strict=True)]
+    quantities = Cell(row.condition, values, row.replicate)
+    return FittedCell(row, quantities, states, record, summary["diagnostics"], pictured)
 
 
 def summarize_batch(
-    folders: dict[SheetRow, Path], failed: dict[SheetRow, str], request: dict[str, Any], seed: int
+    cells: Sequence[FittedCell],
+    estimates: xr.Dataset | None,
+    failed: dict[SheetRow, str],
+    settings: dict[str, Any],
+    seed: int,
 ) -> tuple[dict[str, Any], xr.DataTree, dict[str, pd.DataFrame]]:
-    """Read each cell back from its folder, so that a resumed batch gives the same numbers."""
-    loaded = [_load_cell(row, folder, request) for row, folder in folders.items()]
-    cells, records = [cell for cell, _ in loaded], [record for _, record in loaded]
-    runs = pd.DataFrame([record.pop("diagnostics") for record in records], dtype=float)
+    """``estimates`` are the data of the joint model, which the paper's model does not have."""
+    quantities, records = [cell.quantities for cell in cells], [cell.record for cell in cells]
+    runs = pd.DataFrame([cell.diagnostics for cell in cells], dtype=float)
+    groups = {"posterior": _stored_draws(cells), "distributions": _distributions(cells)}
+    joint = None
+    if estimates is not None:
+        posterior = sample_joint(estimates, random_seed=seed)
+        joint = joint_summary(posterior, estimates)
+        groups["joint"] = posterior.isel(draw=slice(_STORED_JOINT_DRAWS))
+        groups["cell_estimates"] = estimates
     summary: dict[str, Any] = {
-        "conditions": describe_conditions(cells),
-        "comparisons": compare_conditions(cells),
+        "joint": joint,
+        "conditions": describe_conditions(quantities),
+        "comparisons": compare_conditions(quantities),
         "cells": records,
         "failed": [_names(row) | {"error": error} for row, error in failed.items()],
         "converged": all(record["converged"] for record in records),
@@ -50,49 +114,50 @@ def summarize_batch(
             "sampling_seconds": runs["sampling_seconds"].sum(),
         },
     }
-    summary |= {"warnings": _warnings(summary), "notes": _notes(request)}
+    summary["warnings"] = [*sheet_warnings([cells[0].row]), *_warnings(summary), *_carried(records)]
+    summary["notes"] = _notes(summary, settings["slow_below"])
 
-    idata = xr.DataTree.from_dict({"posterior": _stored_draws(cells, [r.name for r in folders])})
+    idata = xr.DataTree.from_dict(groups)
     checksums = " ".join(record["input_checksum"] for record in records)
     idata.attrs = {
         "kind": "batch",
         "format_version": FORMAT_VERSION,
         "package_version": __version__,
         "seed": seed,
-        "settings": json.dumps({k: v for k, v in request.items() if k != "command"}),
+        "settings": json.dumps(settings, default=str),
         "input_checksum": hashlib.sha256(checksums.encode()).hexdigest(),
     }
     parts = (records + summary["failed"], summary["conditions"], summary["comparisons"])
-    return summary, idata, {name: _table(part) for name, part in zip(TABLES, parts, strict=True)}
+    effects = pd.DataFrame(joint["effects"] if joint else [], None, list(EFFECT_COLUMNS), object)
+    return summary, idata, dict(zip(TABLES, [*map(_table, parts), effects], strict=True))
 
 
 def _names(row: SheetRow) -> dict[str, Any]:
     return {"file": row.file, "condition": row.condition, "replicate": row.replicate}
 
 
-def _load_cell(row: SheetRow, folder: Path, request: dict[str, Any]) -> tuple[Cell, dict[str, Any]]:
-    idata, summary = load_result(folder)
-    tracks, draws = Tracks.from_dataset(idata.children["tracks"]), state_draws(idata)
-    if request["focal_depth"] is None:
-        shares = draws["occupancy"].transpose("sample", "state").to_numpy()
-    else:
-        shares = corrected_occupancy(idata, draws, request["focal_depth"])
-    values = cell_quantities(draws, shares, tracks.frame_interval, request["slow_below"])
-    record = _names(row) | {"n_steps": len(tracks.steps), "n_states": summary["n_states"]}
-    record |= {name: estimate(values[name]) if name in values else None for name in QUANTITIES}
-    record |= {"frame_interval": tracks.frame_interval, "folder": f"cells/{row.name}"}
-    record |= {name: summary[name] for name in ("converged", "diagnostics", "input_checksum")}
-    return Cell(row.condition, values, row.replicate), record
-
-
-def _stored_draws(cells: list[Cell], names: list[str]) -> xr.Dataset:
+def _stored_draws(cells: Sequence[FittedCell]) -> xr.Dataset:
     """Evenly spaced draws of each cell's quantities, as one chain. Undefined ones are NaN."""
     variables = {}
     for name in QUANTITIES:
-        columns = [cell.draws.get(name, np.array([np.nan])) for cell in cells]
+        columns = [cell.quantities.draws.get(name, np.array([np.nan])) for cell in cells]
         spaced = [x[np.arange(STORED_DRAWS) * len(x) // STORED_DRAWS] for x in columns]
         variables[name] = (("chain", "draw", "cell"), np.column_stack(spaced)[None])
+    names = [cell.row.name for cell in cells]
     return xr.Dataset(variables, {"chain": [0], "draw": np.arange(STORED_DRAWS), "cell": names})
+
+
+def _distributions(cells: Sequence[FittedCell]) -> xr.Dataset:
+    dims = {"spectrum": ("D",), "jumps": ("length",), "spots": ("spot", "column")}
+    return xr.Dataset(
+        {k: (("cell", *v), np.stack([cell.pictured[k] for cell in cells])) for k, v in dims.items()},
+        {
+            "cell": [cell.row.name for cell in cells],
+            "D": distributions.middles(distributions.D_EDGES),
+            "length": distributions.middles(distributions.JUMP_EDGES),
+            "column": ["x", "y", "p_slow"],
+        },
+    )
 
 
 def _table(records: list[dict[str, Any]]) -> pd.DataFrame:
@@ -105,7 +170,7 @@ def _table(records: list[dict[str, Any]]) -> pd.DataFrame:
                 row[name] = value["mean"]
                 row |= {f"{name}_{bound}": value[bound] for bound in ("lower", "upper")}
             else:
-                row[name] = value
+                row[name] = " ".join(value) if isinstance(value, list) else value
         rows.append(row)
     return pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=["quantity"])
 
@@ -125,20 +190,42 @@ def _warnings(summary: dict[str, Any]) -> list[str]:
     if repeated := [cell["file"] for cell in cells if copies[cell["input_checksum"]] > 1]:
         found.append(f"These rows repeat the same data, but count as cells: {', '.join(repeated)}.")
     intervals = [cell["frame_interval"] for cell in cells]
-    if max(intervals) > 1.05 * min(intervals):
-        found.append("The cells differ in frame interval, which alone can shift their fractions.")
+    corrected = {cell["focal_depth"] is not None for cell in cells}
+    if len(corrected) > 1:
+        found.append("Only some cells have a focal depth, which alone can shift their fractions.")
+    elif max(intervals) > 1.05 * min(intervals) and not any(corrected):
+        found.append(
+            "The cells differ in frame interval. If molecules can leave the focal plane, that "
+            "alone shifts their fractions: give --focal-depth."
+        )
     found += [
-        f"The shift in {QUANTITIES[test['quantity']].label} from {test['reference']} to "
-        f"{test['condition']} is found between cells, but not between the means of the "
-        f"replicates (p = {test['p_between_replicates']:.2g})."
+        f"The t-test finds a shift in {QUANTITIES[test['quantity']].label} from "
+        f"{test['reference']} to {test['condition']} between cells, but not between the means of "
+        f"the replicates (p = {test['p_between_replicates']:.2g})."
         for test in summary["comparisons"]
         if test["shift"] and test["p_between_replicates"] > LEVEL
     ]
     return found
 
 
-def _notes(request: dict[str, Any]) -> list[str]:
-    shares = "Shares are of observed time. Give --focal-depth to correct them for defocusing."
-    if request["focal_depth"] is not None:
-        shares = f"Shares are corrected for a focal depth of {request['focal_depth']:g} µm."
-    return [f"A state counts as slow below {request['slow_below']:g} µm²/s.", shares]
+def _carried(cells: list[dict[str, Any]]) -> list[str]:
+    """The cells' own warnings. One that several share is given once."""
+    files = defaultdict(list)
+    for cell in cells:
+        for warning in cell["warnings"]:
+            files[warning].append(Path(cell["file"]).name)
+    return [
+        f"{'Every cell' if len(names) == len(cells) else ', '.join(names)}: {warning}"
+        for warning, names in files.items()
+    ]
+
+
+def _notes(summary: dict[str, Any], slow_below: float) -> list[str]:
+    shares = "Fractions are of the observed time. Give --focal-depth for fractions of molecules."
+    if depths := sorted({cell["focal_depth"] for cell in summary["cells"]} - {None}):
+        listed = ", ".join(f"{depth:g}" for depth in depths)
+        shares = f"Fractions are of molecules, corrected for a focal depth of {listed} µm."
+    notes = [f"A state counts as bound (slow) below {slow_below:g} µm²/s.", shares]
+    if summary["joint"] is None:
+        notes.append("The joint model of all cells needs the camera model, so it was not fitted.")
+    return notes

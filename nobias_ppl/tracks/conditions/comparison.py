@@ -1,7 +1,7 @@
 """Compare conditions, with cells as the replicates.
 
-Cells differ in how many states they resolve, so their states cannot be matched. Each cell is
-reduced to a few sums over its states, which stay the same when a state is split in two.
+These t-tests do not need the cells to share their states. Each cell is reduced to a few sums
+over its own states, which stay the same when a state is split in two.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,9 +27,9 @@ class Quantity:
 
 
 QUANTITIES = {
-    "slow_share": Quantity("slow share", most=1.0),
+    "slow_share": Quantity("bound fraction", most=1.0),
     "mean_D": Quantity("mean D (µm²/s)", ratio=True),
-    "mobile_D": Quantity("mobile D (µm²/s)", ratio=True),
+    "mobile_D": Quantity("free D (µm²/s)", ratio=True),
     "release_rate": Quantity("release rate (1/s)"),
 }
 

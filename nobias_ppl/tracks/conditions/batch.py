@@ -1,0 +1,225 @@
+"""``fit_batch``: from a sample sheet to a folder with every cell's fit and their comparison."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import xarray as xr
+
+from nobias_ppl.errors import InputError
+from nobias_ppl.files.result_folder import SUMMARY, ResultFolder, load_summary, plain
+from nobias_ppl.tracks.conditions.batch_summary import (
+    TABLES,
+    FittedCell,
+    load_cell,
+    summarize_batch,
+)
+from nobias_ppl.tracks.conditions.comparison import SLOW_BELOW
+from nobias_ppl.tracks.conditions.sample_sheet import SheetRow, read_sample_sheet
+from nobias_ppl.tracks.conditions.shared_states import State, shared_states
+from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.fit_folder import claim_folder, save_fit
+from nobias_ppl.tracks.readers.read_tracks import read_tracks
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """``request`` is what ``nobias fit`` would record for it."""
+
+    row: SheetRow
+    tracks: Tracks
+    request: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Run:
+    """How the work is done. Of these, only ``fitting`` changes a result."""
+
+    out: Path
+    fitting: dict[str, Any]
+    overwrite: bool
+    resume: bool
+    report: bool
+    cores: int | None
+    client: "Client | None"
+    log: Callable[[str], object]
+
+    def folder(self, cell: _Cell) -> ResultFolder:
+        path = self.out / "cells" / cell.row.name
+        return claim_folder(
+            path, cell.tracks, cell.request, overwrite=self.overwrite, resume=self.resume
+        )
+
+
+def fit_batch(
+    sheet: str | Path,
+    out: str | Path,
+    *,
+    read_options: Mapping[str, object] | None = None,
+    fit_options: Mapping[str, object] | None = None,
+    focal_depth: float | Literal["none"] | None = None,
+    slow_below: float = SLOW_BELOW,
+    classify: bool = True,
+    report: bool = True,
+    overwrite: bool = False,
+    resume: bool = False,
+    random_seed: int | None = None,
+    cores: int | None = None,
+    client: "Client | None" = None,
+    log: Callable[[str], object] = print,
+) -> dict[str, Any]:
+    """Fit every cell of a sample sheet, compare the conditions, and write the result to ``out``.
+
+    Args:
+        read_options: keywords of ``read_tracks``, such as ``unit`` and ``frame_interval``.
+        fit_options: keywords of ``fit_tracks``, such as ``max_states``, ``chains`` and ``draws``.
+        focal_depth: as in ``fit_tracks``. The sheet's columns override it and ``read_options``.
+        slow_below: the D, in µm²/s, below which a state counts as bound.
+        classify: give each cell's states their types of diffusion.
+        report: write the reports and figures.
+        overwrite, resume: replace an earlier result, and keep the cells that are finished.
+        client: a Dask client, whose workers then take one cell at a time.
+        log: takes each line of progress.
+
+    Returns:
+        The content of ``summary.json``. A cell that cannot be read or fitted stops no other, and
+        is listed under ``failed``.
+    """
+    if not 0 < slow_below < float("inf"):
+        raise InputError(f"--slow-below is {slow_below:g}. Give a positive D in µm²/s.")
+    rows, reading, fitting = read_sample_sheet(sheet), read_options or {}, fit_options or {}
+    settings = {**reading, **fitting, "focal_depth": focal_depth, "slow_below": slow_below}
+    settings |= {"classify": classify, "random_seed": random_seed}
+    request = {"command": "batch", **settings}
+    folder = ResultFolder(out, request, tables=TABLES, overwrite=overwrite, resume=resume)
+    earlier = load_summary(out) if folder.finished else None
+    seed = _seed(folder, resume) if random_seed is None else random_seed
+    fitting = {**fitting, "random_seed": seed}
+    run = _Run(Path(out), fitting, overwrite, resume, report, cores, client, log)
+
+    cells, failed = _read_cells(rows, reading, {"command": "fit", **settings, "random_seed": seed})
+    if earlier and not overwrite:
+        _refuse_other_cells(earlier, cells, sheet, out)
+    pending = [cell for cell in cells if not run.folder(cell).finished]
+    log(f"{len(pending)} cells to fit, {len(cells) - len(pending)} finished, {len(failed)} unread.")
+    identity = _identity(cells)
+    if earlier and not (pending or failed) and earlier.get("cells_checksum") == identity:
+        return earlier
+    folder.checkpoint.write_text(str(seed))
+    failed |= _fit_cells(pending, run)
+
+    cells = [cell for cell in cells if cell.row not in failed]
+    if not cells:
+        folder.checkpoint.unlink()
+        raise InputError("No cell could be fitted.\n  " + "\n  ".join(failed.values()))
+    # Cells are read back from their folders, so that a resumed batch gives the same numbers.
+    fitted = [load_cell(cell.row, run.out, slow_below) for cell in cells]
+    estimates = None
+    summary, idata, tables = summarize_batch(fitted, estimates, failed, settings, seed)
+    summary["cells_checksum"] = None if failed else identity
+    folder.overwrite |= earlier is not None  # the same comparison, with more cells in it
+    return folder.save(summary, idata=idata, tables=tables, report=_write_page if report else None)
+
+
+def _seed(folder: ResultFolder, resume: bool) -> int:
+    """Every cell gets the same seed. An unfinished batch keeps it in its checkpoint."""
+    if folder.checkpoint.exists() and (stored := folder.checkpoint.read_bytes()).isdigit():
+        return int(stored)
+    if resume and (folder.path / SUMMARY).exists():
+        return load_summary(folder.path)["seed"] or 0
+    return secrets.randbits(31)
+
+
+def _read_cells(
+    rows: list[SheetRow], options: Mapping[str, object], request: dict[str, Any]
+) -> tuple[list[_Cell], dict[SheetRow, str]]:
+    cells, failed = [], {}
+    for row in rows:
+        keywords = row.track_keywords(options)
+        try:
+            tracks = read_tracks(row.path, **keywords)
+        except InputError as error:
+            failed[row] = str(error)
+        else:
+            cells.append(_Cell(row, tracks, request | row.overrides | keywords))
+    return cells, failed
+
+
+def _key(row: SheetRow) -> tuple[str, str, str | None]:
+    return row.file, row.condition, row.replicate
+
+
+def _identity(cells: list[_Cell]) -> str:
+    """A checksum of all that a comparison rests on: each cell's labels, data and settings."""
+    parts = [(_key(c.row), c.row.extra, c.request, c.tracks.fingerprint()) for c in cells]
+    return hashlib.sha256(json.dumps(plain(parts), sort_keys=True).encode()).hexdigest()
+
+
+def _refuse_other_cells(
+    earlier: dict[str, Any], cells: list[_Cell], sheet: str | Path, out: str | Path
+) -> None:
+    """Resuming may add cells to a finished comparison, but never drop or relabel one."""
+    listed = {(cell["file"], cell["condition"], cell["replicate"]) for cell in earlier["cells"]}
+    if lost := listed - {_key(cell.row) for cell in cells}:
+        raise InputError(
+            f"{out} holds a comparison from other input: {min(key[0] for key in lost)} is "
+            f"unreadable, or no longer listed alike in {sheet}. Add --overwrite as well to "
+            "compare anew; finished cells are kept."
+        )
+
+
+def _outcomes(
+    tasks: Sequence[Callable[[], Any]], client: "Client | None"
+) -> Iterator[tuple[int, Callable[[], Any]]]:
+    """Each task's index, and a function that gives its result or raises its error."""
+    if client is None:
+        return enumerate(tasks)
+    from nobias_ppl.tracks.conditions.cluster import run_on
+
+    return ((index, future.result) for index, future in run_on(client, tasks))
+
+
+def _cause(cell: _Cell, error: Exception) -> str:
+    if isinstance(error, OSError):
+        raise error  # a full disk or a lost scheduler would fail every cell
+    return f"{cell.row.path}: {error if isinstance(error, InputError) else repr(error)}"
+
+
+def _fit_cells(cells: list[_Cell], run: _Run) -> dict[SheetRow, str]:
+    """Fit and save each cell. Return the message of each that failed."""
+    from nobias_ppl.tracks.fit import fit_tracks
+
+    def task(cell: _Cell) -> Callable[[], xr.DataTree]:
+        where: dict[str, Any] = {"cores": 1, "progressbar": False}
+        if run.client is None:
+            where = {"cores": run.cores, "checkpoint": run.folder(cell).checkpoint}
+        return partial(fit_tracks, cell.tracks, **run.fitting, **where)
+
+    failed = {}
+    for number, (index, outcome) in enumerate(_outcomes([*map(task, cells)], run.client), 1):
+        cell = cells[index]
+        for line in (f"Cell {number} of {len(cells)}, {cell.row.condition}:", *cell.tracks.notes):
+            run.log(line)
+        folder = run.folder(cell)
+        try:
+            idata = outcome()
+        except Exception as error:
+            failed[cell.row] = _cause(cell, error)
+        else:
+            save_fit(folder, idata, report=run.report)
+    return failed
+
+
+def _write_page(folder: Path, idata: xr.DataTree, summary: dict[str, Any]) -> None:
+    from nobias_ppl.page.html import write_page
+    from nobias_ppl.tracks.report.batch import batch_content
+
+    write_page(folder, lambda: batch_content(idata, summary), summary)
