@@ -15,13 +15,11 @@ from nobias_ppl.errors import InputError
 from nobias_ppl.files.result_folder import SUMMARY, ResultFolder, load_summary, plain
 from nobias_ppl.tracks.conditions.batch_summary import (
     TABLES,
-    FittedCell,
     load_cell,
     summarize_batch,
 )
 from nobias_ppl.tracks.conditions.comparison import SLOW_BELOW
 from nobias_ppl.tracks.conditions.sample_sheet import SheetRow, read_sample_sheet
-from nobias_ppl.tracks.conditions.shared_states import State, shared_states
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.fit_folder import claim_folder, save_fit
 from nobias_ppl.tracks.readers.read_tracks import read_tracks

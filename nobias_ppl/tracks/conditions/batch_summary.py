@@ -67,7 +67,10 @@ def load_cell(row: SheetRow, out: Path, slow_below: float) -> FittedCell:
     record = _names(row) | {"n_steps": len(tracks.steps), "n_states": summary["n_states"]}
     record |= {name: estimate(values[name]) if name in values else None for name in QUANTITIES}
     record |= {"frame_interval": tracks.frame_interval, "focal_depth": depth}
-    record |= {"folder": f"cells/{row.name}", "has_report": "report.html" in summary["output_files"]}
+    record |= {
+        "folder": f"cells/{row.name}",
+        "has_report": "report.html" in summary["output_files"],
+    }
     record |= {name: summary[name] for name in ("converged", "input_checksum")}
     record["warnings"] = list(dict.fromkeys([*tracks.warnings, *summary["warnings"]]))
 
@@ -150,7 +153,10 @@ def _stored_draws(cells: Sequence[FittedCell]) -> xr.Dataset:
 def _distributions(cells: Sequence[FittedCell]) -> xr.Dataset:
     dims = {"spectrum": ("D",), "jumps": ("length",), "spots": ("spot", "column")}
     return xr.Dataset(
-        {k: (("cell", *v), np.stack([cell.pictured[k] for cell in cells])) for k, v in dims.items()},
+        {
+            k: (("cell", *v), np.stack([cell.pictured[k] for cell in cells]))
+            for k, v in dims.items()
+        },
         {
             "cell": [cell.row.name for cell in cells],
             "D": distributions.middles(distributions.D_EDGES),

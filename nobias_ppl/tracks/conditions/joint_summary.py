@@ -35,7 +35,7 @@ def joint_summary(posterior: xr.Dataset, cells: xr.Dataset) -> dict[str, Any]:
 
 
 def _typical_cell(values: Values, cells: xr.Dataset) -> dict[str, Any]:
-    mobile = np.flatnonzero(~cells["slow"].data)
+    mobile = np.flatnonzero(~cells["slow"].data).tolist()
     shares, log_D = (np.array([values[q, k].draws for k in mobile]) for q in ("occupancy", "D"))
     return {
         "slow_share": interval(values["slow_share", None].draws),

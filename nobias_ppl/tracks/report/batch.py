@@ -46,7 +46,8 @@ def batch_content(idata: xr.DataTree, summary: Summary) -> Content:
         "geometric mean over the states that are not bound. The release rate is the chance that a "
         "bound molecule is free one frame later, per second."
     )
-    tests = [meanings, plots.cell_plot(summary), *(_t_test_tables(summary) if joint else [])]
+    tests: list[str | Table | Plot] = [meanings, plots.cell_plot(summary)]
+    tests += _t_test_tables(summary) if joint else []
     sections += [
         Section("Figures", figures),
         Section("Cells", [_cell_table(summary)]),
@@ -67,7 +68,7 @@ def batch_content(idata: xr.DataTree, summary: Summary) -> Content:
 def batch_answer(summary: Summary) -> str:
     joint = summary.get("joint")
     tests = joint["effects"] if joint else summary["comparisons"]
-    if sum(row["n_cells"] > 1 for row in summary["conditions"]) < 2:
+    if all(test["p_adjusted"] is None for test in tests):
         return "Nothing was tested: that takes two conditions with two or more cells each."
     shifts = [test for test in tests if test["shift"]]
     if not shifts:
@@ -275,7 +276,10 @@ def _methods(summary: Summary) -> str:
             f"{' or '.join(f'{depth:g}' for depth in sorted(depths))} µm (Hansen et al. 2018)."
         )
     if joint:
-        count, levels = joint["n_states"], "cells" + " and replicates" * (len(joint["variation"]) > 1)
+        count, levels = (
+            joint["n_states"],
+            "cells" + " and replicates" * (len(joint["variation"]) > 1),
+        )
         sentences += [
             f"Every cell was then fitted under the same {count} state{'s' * (count > 1)}, and its "
             "likelihood for the log-odds of their fractions and the logarithms of their diffusion "

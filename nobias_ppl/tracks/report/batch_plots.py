@@ -148,7 +148,8 @@ def map_plot(summary: Summary, pictured: xr.Dataset) -> Plot:
     for row, indices in enumerate(shown):
         for column, index in enumerate(indices):
             axes = figure.add_subplot(len(shown), columns, row * columns + column + 1)
-            spots = pictured["spots"][index].to_pandas().dropna(subset="x").fillna(0)
+            spots = pd.DataFrame(pictured["spots"].data[index], columns=pictured["column"].data)
+            spots = spots.dropna(subset="x").fillna(0)
             slow = spots["p_slow"] > 0.5
             for part, shade in ((spots[~slow], _FREE), (spots[slow], _BOUND)):
                 axes.plot(part["x"], part["y"], ".", color=shade, ms=2.5, markeredgewidth=0)

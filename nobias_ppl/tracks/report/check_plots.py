@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nobias_ppl.page.content import Plot, color, new_figure, number
@@ -26,7 +27,7 @@ def _independent(law: StepLaw) -> bool:
 
 def jump_plot(law: StepLaw, steps: Steps) -> Plot:
     lags = [lag for lag in _JUMP_LAGS if lag == 1 or len(steps.runs(lag)) >= _MIN_JUMPS]
-    rng = np.random.default_rng(0)
+    rng, numbers = np.random.default_rng(0), []
     figure = new_figure(min(9.0, 4.5 * len(lags)), 3.2)
     panels = figure.subplots(1, len(lags), sharey=True, squeeze=False)[0]
     for axes, lag in zip(panels, lags, strict=True):
@@ -47,6 +48,8 @@ def jump_plot(law: StepLaw, steps: Steps) -> Plot:
         axes.plot(middles, sum(parts), color="black", linewidth=1.4, label="Predicted", zorder=3)
         for state, part in enumerate(parts if len(parts) > 1 else []):
             axes.plot(middles, part, color=color(state), linewidth=1, label=f"State {state}")
+        columns = {"lag": lag, "length": middles, "observed": shares, "predicted": sum(parts)}
+        numbers.append(pd.DataFrame(columns | {f"state_{k}": x for k, x in enumerate(parts)}))
         milliseconds = number(1000 * lag * steps.tracks.frame_interval)
         title = f"{lag} frame{'s' * (lag > 1)} ({milliseconds} ms), {len(observed):,} jumps"
         axes.set(xscale="log", xlabel="Jump length (µm)", title=title)
@@ -62,7 +65,7 @@ def jump_plot(law: StepLaw, steps: Steps) -> Plot:
     )
     if _independent(law):
         caption += " This fit takes steps as independent, so blur and noise also show as misfit."
-    return Plot("jump_lengths", figure, caption)
+    return Plot("jump_lengths", figure, caption, pd.concat(numbers))
 
 
 def correlation_plot(law: StepLaw, steps: Steps) -> Plot | None:
@@ -99,4 +102,7 @@ def correlation_plot(law: StepLaw, steps: Steps) -> Plot | None:
     )
     if _independent(law):
         caption += " This fit takes steps as independent, so it predicts none at lag 1 either."
-    return Plot("step_correlation", figure, caption)
+    lag, state_of = np.indices(predicted.shape).reshape(2, -1)
+    numbers = {"state": state_of, "lag": _CORRELATION_LAGS[lag], "predicted": predicted.ravel()}
+    numbers |= {"observed": found[:, 0].ravel(), "standard_error": found[:, 1].ravel()}
+    return Plot("step_correlation", figure, caption, pd.DataFrame(numbers))

@@ -6,35 +6,37 @@ import numpy as np
 import xarray as xr
 
 from nobias_ppl.page.chain_plots import chain_plots
-from nobias_ppl.page.content import Content, Plot, Section, Table, estimate, number
-from nobias_ppl.tracks.report import state_plots
+from nobias_ppl.page.content import Content, Highlight, Plot, Section, Table, estimate, number
+from nobias_ppl.tracks.conditions.comparison import SLOW_BELOW, cell_quantities
+from nobias_ppl.tracks.conditions.distributions import apparent_D
+from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.report import state_plots, wording
 from nobias_ppl.tracks.report.check_plots import correlation_plot, jump_plot
 from nobias_ppl.tracks.report.methods import methods
-from nobias_ppl.tracks.report.track_map import track_plot
+from nobias_ppl.tracks.report.references import cited_in
+from nobias_ppl.tracks.report.track_map import density_plot, track_plot
 from nobias_ppl.tracks.states.draws import state_draws
 from nobias_ppl.tracks.states.predictive import Steps, step_law
+from nobias_ppl.tracks.states.summary import estimate as summarize_draws
 
 type Summary = dict[str, Any]
 
 
 def track_content(idata: xr.DataTree, summary: Summary) -> Content:
     draws, steps = state_draws(idata), Steps.from_fit(idata)
-    tracks, states, law = steps.tracks, summary["states"], step_law(idata, steps)
+    states, law = summary["states"], step_law(idata, steps)
+    slow_below = summary["settings"].get("slow_below", SLOW_BELOW)
     if len(states) > 1:
         cloud = state_plots.cloud_plot(draws, [state["D_is_upper_bound"] for state in states])
     else:
         cloud = state_plots.single_state_plot(draws)
-    sections = [Section("States", [cloud, track_plot(tracks, steps.points, steps.probability)])]
+    maps = [track_plot, density_plot][: 1 + (steps.tracks.dims > 1 and len(states) > 1)]
+    sections = [
+        Section("States", [state_plots.spectrum_plot(draws, slow_below), cloud]),
+        Section("Maps", [plot(steps.tracks, steps.points, steps.probability) for plot in maps]),
+    ]
     if len(states) > 1:
-        spans = tracks.frames[tracks.starts[1:] - 1] - tracks.frames[tracks.starts[:-1]]
-        longest = spans.max() * tracks.frame_interval
-        dwell = state_plots.dwell_plot(draws, tracks.frame_interval, longest)
-        switching: list[Plot | Table] = [
-            state_plots.transition_plot(draws),
-            _rate_table(summary),
-            dwell,
-        ]
-        sections.append(Section("Switching", switching))
+        sections.append(Section("Switching", _switching(draws, summary, steps.tracks)))
     checks = [jump_plot(law, steps), correlation_plot(law, steps)]
     counts = idata["sample_stats"]["n_states"].to_numpy()
     chains = [
@@ -43,15 +45,18 @@ def track_content(idata: xr.DataTree, summary: Summary) -> Content:
     ]
     sections += [
         Section("Does the model fit?", [plot for plot in checks if plot is not None]),
-        Section("Types of diffusion", _types(states)),
-        Section("Did the chains converge?", chains),
+        Section("Kinds of motion", _kinds(states)),
+        Section("Did the chains converge?", chains, folded=summary["converged"]),
     ]
+    paragraph = methods(summary, steps)
     return Content(
         title="Diffusive states",
         answer=_answer(summary, steps),
         tables=[table for table in (_state_table(states), _axis_table(states)) if table.rows],
         sections=sections,
-        methods=methods(summary, steps),
+        methods=paragraph,
+        highlights=_highlights(summary, draws, slow_below),
+        references=cited_in(paragraph),
     )
 
 
@@ -59,48 +64,75 @@ def _answer(summary: Summary, steps: Steps) -> str:
     count = summary["n_states"]
     chance = summary["n_states_posterior"][str(count)]
     owners = np.unique(steps.tracks.track_of_point[steps.points]).size
-    answer = (
+    return (
         f"The {len(steps.points):,} steps of {owners:,} track{'s' * (owners != 1)} show "
         f"{count} diffusive state{'s' * (count != 1)}, with probability "
         f"{'above 0.99' if chance > 0.99 else f'{chance:.2f}'}."
     )
+
+
+def _highlights(summary: Summary, draws: xr.Dataset, slow_below: float) -> list[Highlight]:
+    states, overall, of_molecules = summary["states"], summary, False
+    if "slow_share" in summary:
+        of_molecules = "occupancy_corrected" in states[0]
+    else:  # format 1
+        values = cell_quantities(draws, draws["occupancy"].to_numpy(), 1.0, slow_below)
+        overall = {name: summarize_draws(x) for name, x in values.items()}
+    label = f"Bound fraction of {'molecules' if of_molecules else 'observed time'}"
+    found = [wording.highlight(label, overall["slow_share"], "%", 100)]
+    if overall.get("mobile_D"):
+        found.append(wording.highlight("Free D", overall["mobile_D"], " µm²/s"))
+    slow = apparent_D(draws).mean(axis=0) < slow_below
+    if len(states) > 1 and slow.sum() == 1:
+        rate = wording.rate_of_leaving(bound := states[slow.argmax()])
+        found.append(
+            Highlight("Release rate, k_off", f"< {number(rate['upper'], 2)} /s", "only a bound")
+            if bound.get("dwell_time_is_lower_bound")
+            else wording.highlight("Release rate, k_off", rate, " /s")
+        )
     error = summary["localization_error"]
     if error is not None and summary["settings"].get("localization_error") is None:
-        answer += (
-            f" The localization error is {number(1000 * error['mean'])} nm "
-            f"({number(1000 * error['lower'])} to {number(1000 * error['upper'])})."
-        )
-    return answer
-
-
-def _coefficient(state: Summary, name: str) -> str:
-    if state["D_is_upper_bound"]:
-        return f"below {number(state[name]['upper'], 2)}"
-    return estimate(state[name]) + " *" * bool(state.get("D_is_apparent"))
+        found.append(wording.highlight("Localization error", error, " nm", 1000))
+    return found
 
 
 def _state_table(states: list[Summary]) -> Table:
-    columns = {
-        "State": [str(index) for index in range(len(states))],
-        "D (µm²/s)": [_coefficient(state, "D") for state in states],
-        "Occupancy (%)": [estimate(state["occupancy"], 100) for state in states],
-    }
-    caption = "Posterior means, with 95% intervals. Occupancy is the share of the observed time."
-    if "occupancy_corrected" in states[0]:
-        columns["Corrected (%)"] = [estimate(s["occupancy_corrected"], 100) for s in states]
-        caption += " The corrected share allows for fast molecules that leave the focal plane."
-    if len(states) > 1:
-        columns["Dwell time (s)"] = [estimate(state["dwell_time"]) for state in states]
-    if "diffusion_type" in states[0]:
+    columns = {"State": [str(index) for index in range(len(states))]}
+    if "motion" in states[0]:
+        columns["Motion"] = [wording.motion_words(state) for state in states]
+    elif "diffusion_type" in states[0]:
         columns["Type"] = [state["diffusion_type"] for state in states]
-    if any(cell.endswith("*") for cell in columns["D (µm²/s)"]):
+    apparent = ["motion" not in s and bool(s.get("D_is_apparent")) for s in states]
+    columns["D (µm²/s)"] = [
+        wording.coefficient(s) + " *" * star for s, star in zip(states, apparent, strict=True)
+    ]
+    columns["Fraction of time (%)"] = [estimate(state["occupancy"], 100) for state in states]
+    caption = "Posterior means, with 95% intervals."
+    if "occupancy_corrected" in states[0]:
+        columns["Fraction of molecules (%)"] = [
+            estimate(state["occupancy_corrected"], 100) for state in states
+        ]
+        caption += " The fraction of molecules allows for fast ones that leave the focal plane."
+    if len(states) > 1:
+        columns["Dwell time (s)"] = [wording.dwell_time(state) for state in states]
+    if any(apparent):
         caption += " * Not Brownian, so this D is an apparent one, at this frame interval."
     return Table(list(columns), list(zip(*columns.values(), strict=True)), caption, swatches=True)
 
 
+def _switching(draws: xr.Dataset, summary: Summary, tracks: Tracks) -> list[Plot | Table]:
+    spans = tracks.frames[tracks.starts[1:] - 1] - tracks.frames[tracks.starts[:-1]]
+    is_bound = [bool(state.get("dwell_time_is_lower_bound")) for state in summary["states"]]
+    interval = tracks.frame_interval
+    dwell = state_plots.dwell_plot(draws, is_bound, interval, spans.max() * interval)
+    return [state_plots.transition_plot(draws), _rate_table(summary), dwell]
+
+
 def _axis_table(states: list[Summary]) -> Table:
     names = [name for name in ("D_x", "D_y", "D_z") if name in states[0]]
-    rows = [[str(k), *(_coefficient(s, name) for name in names)] for k, s in enumerate(states)]
+    rows = [
+        [str(k), *(wording.coefficient(s, name) for name in names)] for k, s in enumerate(states)
+    ]
     header = ["State", *(f"D along {name[-1]} (µm²/s)" for name in names)]
     return Table(header, rows if len(names) > 1 else [], swatches=True)
 
@@ -111,16 +143,22 @@ def _rate_table(summary: Summary) -> Table:
     def rate(source: int, target: int) -> str:
         keys = ("rates", "rates_lower", "rates_upper")
         mean, lower, upper = (summary[key][source][target] for key in keys)
+        if summary["states"][source].get("dwell_time_is_lower_bound"):
+            return f"below {number(upper, 2)}"
         # Sparse rows give lower bounds like 1e-40, which would read as a measurement.
         lower = 0 if lower < upper / 1000 else lower
         return f"{number(mean, 2)} ({number(lower, 2)} to {number(upper, 2)})"
 
     rows = [[f"From {a}", *("–" if a == b else rate(a, b) for b in states)] for a in states]
-    caption = "Switches per second, with 95% intervals."
-    return Table(["", *(f"To {b}" for b in states)], rows, caption, swatches=True)
+    header, caption = ["", *(f"To {b}" for b in states)], "Switches per second, with 95% intervals."
+    if "n_switches" in summary["states"][0]:
+        header.append("Exits seen")
+        for row, state in zip(rows, summary["states"], strict=True):
+            row.append(f"{state['n_switches']:,.0f}")
+    return Table(header, rows, caption, swatches=True)
 
 
-def _types(states: list[Summary]) -> list[str | Plot]:
+def _kinds(states: list[Summary]) -> list[str | Plot]:
     if "diffusion_type" not in states[0]:
         return [
             "The states were not classified, so each is taken to be Brownian. To classify them, "

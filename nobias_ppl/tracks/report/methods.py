@@ -26,9 +26,10 @@ def methods(summary: dict[str, Any], steps: Steps) -> str:
             else "."
         ),
     ]
-    if (depth := settings.get("focal_depth")) is not None:
+    if (depth := settings.get("focal_depth")) not in (None, "none"):
         sentences.append(
-            f"Occupancies were corrected for the loss of molecules from a {depth:g} µm focal slab."
+            f"Occupancies were corrected for the loss of molecules from a {depth:g} µm focal slab "
+            "(Hansen et al. 2018)."
         )
     if "diffusion_type" in summary["states"][0]:
         sentences.append(
@@ -41,9 +42,10 @@ def methods(summary: dict[str, Any], steps: Steps) -> str:
 
 def _paper(settings: dict[str, Any]) -> list[str]:
     sentences = [
-        "Steps were modelled, as in NOBIAS, by a sticky hierarchical Dirichlet process hidden "
-        f"Markov model with at most {settings['max_states']} states and Gaussian emissions under "
-        "a normal-inverse-Wishart prior. Tracks were cut at gaps."
+        "Steps were modelled, as in NOBIAS (Chen et al. 2021), by a sticky hierarchical Dirichlet "
+        f"process hidden Markov model (Fox et al. 2011) with at most {settings['max_states']} "
+        "states and Gaussian emissions under a normal-inverse-Wishart prior. Tracks were cut "
+        "at gaps."
     ]
     if (settings["exposure"], settings["localization_error"]) != (0, 0):
         sentences.append(
@@ -68,9 +70,10 @@ def _camera(summary: dict[str, Any], steps: Steps) -> list[str]:
     return [
         f"Molecules were taken to switch between at most {settings['max_states']} states of "
         f"{'anisotropic' if settings['anisotropic'] else 'isotropic'} diffusion, in a hidden "
-        "Markov model with sticky hierarchical Dirichlet priors and an inferred number of states.",
-        "The likelihood allowed for motion blur, localization error, missing frames and wrong "
-        "links.",
+        "Markov model with sticky hierarchical Dirichlet priors (Fox et al. 2011) and an inferred "
+        "number of states, after NOBIAS (Chen et al. 2021).",
+        "The likelihood allowed for motion blur and localization error (Berglund 2010), missing "
+        "frames and wrong links.",
         f"The localization error was {noise}, and {blur}.",
     ]
 
@@ -80,8 +83,9 @@ def _sampling(summary: dict[str, Any]) -> str:
     chains = settings["chains"]
     verdict = "converged" if summary["converged"] else "did not converge"
     return (
-        f"The posterior was sampled in PyMC by {chains} Markov chain{'s' * (chains != 1)} (seed "
+        f"The posterior was sampled in PyMC (Abril-Pla et al. 2023) by {chains} Markov "
+        f"chain{'s' * (chains != 1)} (seed "
         f"{summary['seed']}; {checks['sweeps']:,} sweeps in all, warm-up included), which "
         f"{verdict}: the largest R-hat was {number(checks['max_rhat'], 4)}, and the smallest bulk "
-        f"effective sample size {checks['min_ess_bulk']:.0f}."
+        f"effective sample size {checks['min_ess_bulk']:.0f} (Vehtari et al. 2021)."
     )

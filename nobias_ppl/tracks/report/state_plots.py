@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
@@ -12,11 +13,39 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nobias_ppl.page.chain_plots import CHAIN_COLORS
 from nobias_ppl.page.content import Plot, color, new_figure, number
+from nobias_ppl.tracks.conditions import distributions
 
 _CLOUD_POINTS = 800
 _TRACE_POINTS = 1000
 _MAX_ARROWS = 14
 _TYPE_COLORS = ("#d9dee5", "#8d99ae", "#4a5568", "#1c2430")
+
+
+def spectrum_plot(draws: xr.Dataset, slow_below: float) -> Plot:
+    shares = draws.get("occupancy_corrected", draws["occupancy"]).to_numpy()
+    parts, edges = distributions.spectrum(draws, shares), distributions.D_EDGES
+    shown = distributions.occupied(parts, 0.01)
+    D, density = (
+        distributions.middles(edges)[shown],
+        parts[:, shown] / np.log10(edges[1] / edges[0]),
+    )
+    figure = new_figure(height=2.8)
+    axes = figure.subplots()
+    for state, part in enumerate(density):
+        axes.fill_between(
+            D, part, color=color(state), alpha=0.6, linewidth=0, label=f"State {state}"
+        )
+    axes.plot(D, density.sum(axis=0), color="black", linewidth=1)
+    axes.axvline(slow_below, color="0.4", linestyle="--", linewidth=0.8)
+    axes.set(xscale="log", xlabel="D (µm²/s)", ylabel="Fraction in a decade of D", ylim=(0, None))
+    figure.legend(loc="outside right upper")
+    caption = (
+        "The spectrum of D. A peak's area is its state's fraction, and its width holds both the "
+        "uncertainty of D and the differences between molecules. The dashed line divides bound "
+        "from free. A state that is not Brownian has the D that gives its MSD at 0.1 s."
+    )
+    numbers = {"D": D} | {f"state_{k}": part for k, part in enumerate(density)}
+    return Plot("spectrum", figure, caption, pd.DataFrame(numbers))
 
 
 def cloud_plot(draws: xr.Dataset, unresolved: Sequence[bool]) -> Plot:
@@ -48,7 +77,9 @@ def cloud_plot(draws: xr.Dataset, unresolved: Sequence[bool]) -> Plot:
         "well measured state. The outlined mark is its mean"
     )
     bounds = ", or the upper bound of a state too slow to resolve." if any(unresolved) else "."
-    return Plot("states", figure, caption + bounds)
+    draw, state_of = np.indices(D.shape).reshape(2, -1)
+    numbers = {"draw": draw, "state": state_of, "D": D.ravel(), "occupancy": occupancy.ravel()}
+    return Plot("states", figure, caption + bounds, pd.DataFrame(numbers))
 
 
 def single_state_plot(draws: xr.Dataset) -> Plot:
@@ -56,7 +87,8 @@ def single_state_plot(draws: xr.Dataset) -> Plot:
     axes = figure.subplots()
     axes.stairs(*np.histogram(draws["D"], 30), fill=True, color=color(0))
     axes.set(xlabel="D (µm²/s)", ylabel="Draws")
-    return Plot("states", figure, "The posterior of D. The one state holds all the observed time.")
+    caption = "The posterior of D. The one state holds all the observed time."
+    return Plot("states", figure, caption, pd.DataFrame({"D": draws["D"].data.ravel()}))
 
 
 def transition_plot(draws: xr.Dataset) -> Plot:
@@ -92,7 +124,9 @@ def transition_plot(draws: xr.Dataset) -> Plot:
     )
     if np.count_nonzero(leaving) > _MAX_ARROWS:
         caption += f" Only the main {_MAX_ARROWS} are drawn; the table gives every rate."
-    return Plot("transitions", figure, caption)
+    numbers = {"state": range(count), "occupancy": occupancy}
+    numbers |= {f"to_{k}": column for k, column in enumerate(matrix.T)}
+    return Plot("transitions", figure, caption, pd.DataFrame(numbers))
 
 
 def _ink(background: str) -> str:
@@ -117,7 +151,9 @@ def _arrow(
     axes.text(spot[0], spot[1], label, ha="center", va="center", size=8.5, bbox=box)
 
 
-def dwell_plot(draws: xr.Dataset, frame_interval: float, longest_track: float) -> Plot:
+def dwell_plot(
+    draws: xr.Dataset, is_bound: Sequence[bool], frame_interval: float, longest_track: float
+) -> Plot:
     times = draws["dwell_time"].to_numpy()
     count = times.shape[1]
     figure = new_figure(height=1.1 + 0.32 * count)
@@ -126,10 +162,12 @@ def dwell_plot(draws: xr.Dataset, frame_interval: float, longest_track: float) -
     times = times.clip(frame_interval / 100, ceiling)
     bounds = np.quantile(times, [0.025, 0.25, 0.75, 0.975], axis=0)
     rows, shades = np.arange(count), [color(state) for state in range(count)]
+    means = np.where(bounds[0] < ceiling, 1 / (1 / times).mean(axis=0), np.nan)
+    beyond = (bounds[3] >= ceiling) | is_bound
+    bounds[1:3, is_bound], means[is_bound] = np.nan, np.nan
+    bounds[3, is_bound] = 3 * max(bounds[3].max(), longest_track)
     axes.hlines(rows, bounds[0], bounds[3], colors=shades, linewidth=1.2)
     axes.hlines(rows, bounds[1], bounds[2], colors=shades, linewidth=5)
-    beyond = bounds[3] >= ceiling
-    means = np.where(bounds[0] < ceiling, 1 / (1 / times).mean(axis=0), np.nan)
     axes.plot(means, rows, "|", color="black", markersize=9)
     if beyond.any():
         axes.plot(bounds[3, beyond], rows[beyond], "k>", markersize=5, label="Or longer")
@@ -144,9 +182,11 @@ def dwell_plot(draws: xr.Dataset, frame_interval: float, longest_track: float) -
     caption = (
         "How long a molecule stays in each state, on average, with 50% and 95% "
         "intervals. A time near one frame is poorly resolved, and one beyond the longest "
-        "track is extrapolated from rare switches."
+        "track is extrapolated from rare switches. An arrow marks a lower bound."
     )
-    return Plot("dwell_times", figure, caption)
+    numbers = {"state": rows, "mean": means, "lower": bounds[0], "lower_quartile": bounds[1]}
+    numbers |= {"upper_quartile": bounds[2], "upper": np.where(beyond, np.inf, bounds[3])}
+    return Plot("dwell_times", figure, caption, pd.DataFrame(numbers))
 
 
 def count_plot(counts: np.ndarray, posterior: Mapping[str, float]) -> Plot:
@@ -171,7 +211,8 @@ def count_plot(counts: np.ndarray, posterior: Mapping[str, float]) -> Plot:
         "apart, and its "
         "posterior. Chains that stay at different numbers have not converged."
     )
-    return Plot("state_count", figure, caption)
+    numbers = {"draw": shown} | {f"chain_{c}": chain[shown] for c, chain in enumerate(counts)}
+    return Plot("state_count", figure, caption, pd.DataFrame(numbers))
 
 
 def type_plot(states: Sequence[Mapping[str, Any]]) -> Plot:
@@ -192,4 +233,5 @@ def type_plot(states: Sequence[Mapping[str, Any]]) -> Plot:
         "walk and LW a Lévy walk. The network knows only these four: it calls confined motion "
         "FBM, and particles that stick CTRW."
     )
-    return Plot("diffusion_types", figure, caption)
+    numbers = [{"state": k} | state["type_probabilities"] for k, state in enumerate(states)]
+    return Plot("diffusion_types", figure, caption, pd.DataFrame(numbers))

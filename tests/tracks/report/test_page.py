@@ -17,8 +17,8 @@ from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.states.summary import summary_dict
 
 NAME = '<script>alert("x")</script> $\\frac{$ & {{ 7*7 }} 細胞.csv'
-ALWAYS = {"states", "tracks", "jump_lengths", "state_count"}
-CHAINS, SWITCHING = {"ranks", "autocorrelation"}, {"transitions", "dwell_times"}
+ALWAYS = {"spectrum", "states", "tracks", "jump_lengths", "state_count"}
+CHAINS, SWITCHING = {"ranks", "autocorrelation"}, {"transitions", "dwell_times", "state_maps"}
 
 
 class Page(HTMLParser):
@@ -62,6 +62,7 @@ def result(known_fit, tmp_path_factory):
 def test_the_page_is_self_contained_and_has_every_figure(result):
     wanted = ALWAYS | CHAINS | SWITCHING | {"step_correlation", "diffusion_types"}
     assert figures(result) == figures(result, ".svg") == figures(result, ".pdf") == wanted
+    assert figures(result, ".csv") == wanted
     embedded = {
         base64.b64decode(address.removeprefix("data:image/png;base64,"))
         for address in Page(result).addresses

@@ -1,0 +1,122 @@
+"""``nobias batch`` as a user runs it, on one small experiment that each test copies."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from nobias_ppl.cli.main import main
+from nobias_ppl.files.result_folder import load_summary
+from nobias_ppl.tracks.conditions import batch
+
+SHARES = (0.8, 0.75, 0.2, 0.25)
+BATCH = (
+    "batch sheet.csv --out out --unit um --frame-interval 0.04 --exposure 0.04 --chains 1 "
+    "--draws 40 --tune 30 --max-states 2 --no-classify --no-report"
+)
+
+
+def nobias(line):
+    return main(line.split())
+
+
+def simulate(number, share):
+    design = f"--D 0.02 2 --occupancy {share} {1 - share} --tracks 120 --seed {number}"
+    assert nobias(f"simulate tracks {design} --out cell{number}.csv --overwrite") == 0
+
+
+def write_sheet(count=4):
+    rows = [f"cell{i}.csv,{'=<b>wt' if x > 0.5 else 'mutant'}" for i, x in enumerate(SHARES)]
+    Path("sheet.csv").write_text("\n".join(["file,condition", *rows[:count]]))
+
+
+def fitted():
+    paths = Path("out/cells").glob("*/posterior.nc")
+    return {path.parent.name[:5]: path.stat().st_mtime_ns for path in paths}
+
+
+def refitted(before):
+    return {name for name, time in fitted().items() if before.get(name) != time}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """The first run meets an empty file, and the second finishes the batch."""
+    folder = tmp_path_factory.mktemp("batch")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        write_sheet()
+        Path("cell0.csv").write_text("")
+        for number in (1, 2, 3):
+            simulate(number, SHARES[number])
+        status = nobias(BATCH)
+        first, before = load_summary("out"), fitted()
+        simulate(0, SHARES[0])
+        assert nobias(f"{BATCH} --resume") == 0
+        return folder, status, first, refitted(before)
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(finished[0], tmp_path / "copy"))
+
+
+def test_a_bad_file_is_listed_and_resuming_fits_only_that_cell(finished):
+    _, status, first, again = finished
+    [failure] = first["failed"]
+    assert (status, again) == (2, {"cell0"}) and "cell0.csv: the file is empty" in failure["error"]
+    summary = load_summary("out")
+    assert (len(summary["cells"]), summary["failed"], summary["seed"]) == (4, [], first["seed"])
+    test = summary["comparisons"][0]
+    assert test["quantity"] == "slow_share"
+    assert test["effect"]["mean"] == pytest.approx(-0.55, abs=0.12)
+    assert pd.read_csv("out/conditions.csv")["condition"][0] == "'=<b>wt"
+
+
+def test_a_finished_batch_is_left_alone_and_no_cell_is_dropped_unasked():
+    before = Path("out/summary.json").stat().st_mtime_ns
+    assert nobias(f"{BATCH} --resume") == 0
+    write_sheet(3)
+    assert nobias(f"{BATCH} --resume") == 2
+    assert Path("out/summary.json").stat().st_mtime_ns == before
+
+
+def test_the_report_links_to_its_cells_and_carries_their_warnings():
+    assert nobias("report out") == 0
+    page, summary = Path("out/report.html").read_text(), load_summary("out")
+    assert "&lt;b&gt;wt" in page and "<b>wt" not in page
+    for cell in summary["cells"]:
+        assert f'href="./{cell["folder"]}/summary.json"' in page
+        assert cell["warnings"] and all(text[:60] in page for text in cell["warnings"])
+    for name in ("bound_fraction", "spectrum", "jump_lengths", "maps", "conditions"):
+        assert Path(f"out/figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert len(pd.read_csv(f"out/figures/{name}.csv")) > 4
+    spectrum = pd.read_csv("out/figures/spectrum.csv")
+    below = spectrum.loc[spectrum["D"] < 0.1, "mean of mutant"].sum()
+    assert below / spectrum["mean of mutant"].sum() == pytest.approx(0.225, abs=0.08)
+
+
+@pytest.mark.parametrize("flags", ["--resume --overwrite", "--resume"])
+def test_a_batch_killed_after_a_corrected_cell_shows_no_old_comparison(flags, monkeypatch, capsys):
+    def kill(*_):
+        raise KeyboardInterrupt
+
+    simulate(0, 0.4)
+    with monkeypatch.context() as patch:
+        patch.setattr(batch, "load_cell", kill)
+        assert nobias(f"{BATCH} --resume --overwrite") == 130
+    assert nobias("report out") == 2 and "did not finish" in capsys.readouterr().err
+    before = fitted()
+    assert nobias(f"{BATCH} {flags}") == 0 and not refitted(before)
+    assert load_summary("out")["cells"][0]["slow_share"]["mean"] == pytest.approx(0.4, abs=0.12)
+
+
+def test_a_pixel_size_never_rescales_a_file_in_micrometres():
+    table = pd.read_csv("cell0.csv")
+    table.rename(columns={"x": "x (µm)", "y": "y (µm)"}).to_csv("um.csv", index=False)
+    table.assign(x=table["x"] / 0.16, y=table["y"] / 0.16).to_csv("px.csv", index=False)
+    Path("sheet.csv").write_text("file,condition\num.csv,a\npx.csv,a\n")
+    assert nobias(BATCH.replace("--unit um", "--pixel-size 0.16 --overwrite")) == 0
+    first, second = (cell["mobile_D"]["mean"] for cell in load_summary("out")["cells"])
+    assert first == pytest.approx(2, rel=0.3) and second == pytest.approx(first, rel=0.1)
