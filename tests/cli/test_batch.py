@@ -112,6 +112,17 @@ def test_a_batch_killed_after_a_corrected_cell_shows_no_old_comparison(flags, mo
     assert load_summary("out")["cells"][0]["slow_share"]["mean"] == pytest.approx(0.4, abs=0.12)
 
 
+def test_damaged_results_are_made_again(capsys):
+    [posterior], [table] = Path().glob("out/*/cell1*/*.nc"), Path().glob("out/*/cell2*/steps.csv")
+    posterior.write_bytes(posterior.read_bytes()[:5000])
+    table.unlink()
+    Path("out/cells.csv").unlink()
+    before, summary = fitted(), load_summary("out")
+    assert nobias(f"{BATCH} --resume") == 0
+    assert refitted(before) == {"cell1", "cell2"} and "is damaged" in capsys.readouterr().out
+    assert load_summary("out")["cells"] == summary["cells"] and Path("out/cells.csv").exists()
+
+
 def test_a_pixel_size_never_rescales_a_file_in_micrometres():
     table = pd.read_csv("cell0.csv")
     table.rename(columns={"x": "x (µm)", "y": "y (µm)"}).to_csv("um.csv", index=False)

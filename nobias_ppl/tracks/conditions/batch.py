@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import xarray as xr
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.files.result_folder import SUMMARY, ResultFolder, load_summary, plain
+from nobias_ppl.files.result_folder import CHECKPOINT, SUMMARY, ResultFolder, load_summary, plain
+from nobias_ppl.inference.workers import Workers
 from nobias_ppl.tracks.conditions.batch_summary import (
     TABLES,
     load_cell,
@@ -21,7 +22,7 @@ from nobias_ppl.tracks.conditions.batch_summary import (
 from nobias_ppl.tracks.conditions.comparison import SLOW_BELOW
 from nobias_ppl.tracks.conditions.sample_sheet import SheetRow, read_sample_sheet
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.fit_folder import claim_folder, save_fit
+from nobias_ppl.tracks.fit_folder import claim_folder, classify_here, save_fit
 from nobias_ppl.tracks.readers.read_tracks import read_tracks
 
 if TYPE_CHECKING:
@@ -50,10 +51,12 @@ class _Run:
     client: "Client | None"
     log: Callable[[str], object]
 
+    def path(self, cell: _Cell) -> Path:
+        return self.out / "cells" / cell.row.name
+
     def folder(self, cell: _Cell) -> ResultFolder:
-        path = self.out / "cells" / cell.row.name
         return claim_folder(
-            path, cell.tracks, cell.request, overwrite=self.overwrite, resume=self.resume
+            self.path(cell), cell.tracks, cell.request, overwrite=self.overwrite, resume=self.resume
         )
 
 
@@ -97,34 +100,44 @@ def fit_batch(
     settings = {**reading, **fitting, "focal_depth": focal_depth, "slow_below": slow_below}
     settings |= {"classify": classify, "random_seed": random_seed}
     request = {"command": "batch", **settings}
-    folder = ResultFolder(out, request, tables=TABLES, overwrite=overwrite, resume=resume)
-    earlier = load_summary(out) if folder.finished else None
-    seed = _seed(folder, resume) if random_seed is None else random_seed
-    fitting = {**fitting, "random_seed": seed}
-    run = _Run(Path(out), fitting, overwrite, resume, report, cores, client, log)
+    with ResultFolder(out, request, tables=TABLES, overwrite=overwrite, resume=resume) as folder:
+        earlier = load_summary(out) if folder.finished or folder.damaged else None
+        seed = _seed(folder, resume) if random_seed is None else random_seed
+        fitting = {**fitting, "random_seed": seed}
+        run = _Run(Path(out), fitting, overwrite, resume, report, cores, client, log)
+        cells, failed = _read_cells(rows, reading, {"command": "fit", **settings, **fitting})
+        if earlier and not overwrite:
+            _refuse_other_cells(earlier, cells, sheet, out)
+        pending, identity = [cell for cell in cells if _is_pending(cell, run)], _identity(cells)
+        log(
+            f"{len(pending)} cells to fit, {len(cells) - len(pending)} finished, "
+            f"{len(failed)} unread."
+        )
+        is_whole = folder.finished and not (pending or failed or folder.checkpoint.exists())
+        if earlier and is_whole and earlier.get("cells_checksum") == identity:
+            return earlier
+        folder.checkpoint.write_text(str(seed))
+        failed |= _fit_cells(pending, run)
 
-    cells, failed = _read_cells(rows, reading, {"command": "fit", **settings, "random_seed": seed})
-    if earlier and not overwrite:
-        _refuse_other_cells(earlier, cells, sheet, out)
-    pending = [cell for cell in cells if not run.folder(cell).finished]
-    log(f"{len(pending)} cells to fit, {len(cells) - len(pending)} finished, {len(failed)} unread.")
-    identity = _identity(cells)
-    if earlier and not (pending or failed) and earlier.get("cells_checksum") == identity:
-        return earlier
-    folder.checkpoint.write_text(str(seed))
-    failed |= _fit_cells(pending, run)
+        cells = [cell for cell in cells if cell.row not in failed]
+        if not cells:
+            folder.checkpoint.unlink()
+            raise InputError("No cell could be fitted.\n  " + "\n  ".join(failed.values()))
+        # Cells are read back from their folders, so that a resumed batch gives the same numbers.
+        fitted = [load_cell(cell.row, run.out, slow_below) for cell in cells]
+        estimates = None
+        summary, idata, tables = summarize_batch(fitted, estimates, failed, settings, seed)
+        summary["cells_checksum"] = None if failed else identity
+        folder.overwrite |= earlier is not None  # the same comparison, with more cells in it
+        page = _write_page if report else None
+        return folder.save(summary, idata=idata, tables=tables, report=page)
 
-    cells = [cell for cell in cells if cell.row not in failed]
-    if not cells:
-        folder.checkpoint.unlink()
-        raise InputError("No cell could be fitted.\n  " + "\n  ".join(failed.values()))
-    # Cells are read back from their folders, so that a resumed batch gives the same numbers.
-    fitted = [load_cell(cell.row, run.out, slow_below) for cell in cells]
-    estimates = None
-    summary, idata, tables = summarize_batch(fitted, estimates, failed, settings, seed)
-    summary["cells_checksum"] = None if failed else identity
-    folder.overwrite |= earlier is not None  # the same comparison, with more cells in it
-    return folder.save(summary, idata=idata, tables=tables, report=_write_page if report else None)
+
+def _is_pending(cell: _Cell, run: _Run) -> bool:
+    with run.folder(cell) as folder:
+        if folder.damaged:
+            run.log(f"{folder.path} is damaged ({', '.join(folder.damaged)}), so it is refitted.")
+        return not folder.finished
 
 
 def _seed(folder: ResultFolder, resume: bool) -> int:
@@ -198,21 +211,28 @@ def _fit_cells(cells: list[_Cell], run: _Run) -> dict[SheetRow, str]:
     def task(cell: _Cell) -> Callable[[], xr.DataTree]:
         where: dict[str, Any] = {"cores": 1, "progressbar": False}
         if run.client is None:
-            where = {"cores": run.cores, "checkpoint": run.folder(cell).checkpoint}
+            where = {"cores": run.cores, "checkpoint": run.path(cell) / CHECKPOINT}
         return partial(fit_tracks, cell.tracks, **run.fitting, **where)
 
     failed = {}
-    for number, (index, outcome) in enumerate(_outcomes([*map(task, cells)], run.client), 1):
-        cell = cells[index]
-        for line in (f"Cell {number} of {len(cells)}, {cell.row.condition}:", *cell.tracks.notes):
-            run.log(line)
-        folder = run.folder(cell)
-        try:
-            idata = outcome()
-        except Exception as error:
-            failed[cell.row] = _cause(cell, error)
-        else:
-            save_fit(folder, idata, report=run.report)
+    # With TensorFlow in this process, each later cell's chains would have to import PyMC afresh.
+    with Workers(lambda idata, _: classify_here(idata), 2) as classifier:
+        for number, (index, outcome) in enumerate(_outcomes([*map(task, cells)], run.client), 1):
+            cell = cells[index]
+            heading = f"Cell {number} of {len(cells)}, {cell.row.condition}:"
+            run.log("\n".join([heading, *cell.tracks.notes]))
+            with run.folder(cell) as folder:
+                try:
+                    idata = outcome()
+                except Exception as error:
+                    failed[cell.row] = _cause(cell, error)
+                    continue
+                save_fit(
+                    folder,
+                    idata,
+                    report=run.report,
+                    classify=lambda idata: classifier.map([idata], print)[0],
+                )
     return failed
 
 
