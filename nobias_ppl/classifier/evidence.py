@@ -1,22 +1,23 @@
 """From the labels of a fit to a fixed set of numbers for each state, which pooling weighs.
 
-The network is not told the camera here. No stated or fitted error is exact, and over thousands of
-steps a small misstatement would become a confident verdict. Blur and noise correlate only
-neighbouring steps, so the evidence for memory is what lies beyond lag 1.
+The network is told the camera of a fit that gave its states kinds of motion. Any other fit mistakes
+memory for noise or blur, so there the network is told nothing. No fitted error is exact, so pooling
+also sees the step correlations beyond lag 1, which neither blur nor noise can make.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from nobias_ppl.classifier.network import interpret
+from nobias_ppl.classifier.network import CLASSES, Weights, interpret
 from nobias_ppl.classifier.windows import Windows, cut, gather, run_network
 from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.states.filmed_motion import relative_errors
 
 MOST_STEPS = 20_000  # Pooling is calibrated up to this many steps of one state.
-POOLED_FEATURES = 31
+POOLED_FEATURES = 40
 _LAGS = np.arange(13)
 
 
@@ -25,6 +26,7 @@ class Labelling:
     """The most probable state of each one-frame step. Arrays are (steps,), in track order.
 
     Attributes:
+        tracks: stating as much of the camera as the network is to be told.
         point: index of the point where the step starts.
         confidence: the probability of `state`.
     """
@@ -37,7 +39,7 @@ class Labelling:
 
     @classmethod
     def from_fit(cls, idata: xr.DataTree) -> "Labelling":
-        tracks = Tracks.from_dataset(idata.children["tracks"])
+        tracks = _with_fitted_camera(idata)
         steps = idata["steps"]
         point = steps["point"].to_numpy()
         probability = steps["probability"].transpose("step", "state").to_numpy()
@@ -65,10 +67,12 @@ class Evidence:
     """What the segments of one state show, one row a segment.
 
     Attributes:
-        output: (segments, 10) the recurrent network's raw output.
+        output: (segments, 12) the recurrent network's raw output.
         length: (segments,) steps.
         products: (segments, 13) sums of the dot products of steps 0 to 12 frames apart.
         shape: (segments, 2) the mean of |step| and of |step|⁴, in units of the segment's RMS step.
+        noise: (segments,) the stated error's variance, summed over steps and axes; else NaN.
+        shutter: the stated share of the frame that is exposed; else NaN.
         setting: (5,) how cleanly the fit could cut this state from the others.
     """
 
@@ -76,18 +80,20 @@ class Evidence:
     length: np.ndarray
     products: np.ndarray
     shape: np.ndarray
+    noise: np.ndarray
+    shutter: float
     setting: np.ndarray
 
     def __getitem__(self, rows: np.ndarray) -> "Evidence":
-        parts = (self.output, self.length, self.products, self.shape)
-        output, length, products, shape = (part[rows] for part in parts)
-        return Evidence(output, length, products, shape, self.setting)
+        parts = (self.output, self.length, self.products, self.shape, self.noise)
+        output, length, products, shape, noise = (part[rows] for part in parts)
+        return Evidence(output, length, products, shape, noise, self.shutter, self.setting)
 
     def pooled(self) -> np.ndarray:
-        """(31,) the input of the pooling network."""
+        """(40,) the input of the pooling network."""
         weight = self.length / self.length.sum()
         probabilities, alpha = interpret(self.output)
-        against_brownian = np.clip(self.output[:, 1:5] - self.output[:, :1], -8, 8)
+        against_brownian = np.clip(self.output[:, 1:CLASSES] - self.output[:, :1], -8, 8)
         pairs = np.maximum(self.length[:, None] - _LAGS, 0).sum(axis=0)
         covariance = self.products.sum(axis=0) / np.maximum(pairs, 1)
         correlation = _ratio(covariance, covariance[0])
@@ -107,26 +113,52 @@ class Evidence:
                 [np.log(self.length.sum() / 1000) / 2, np.log(weight @ self.length / 20)],
                 [np.log(len(weight) / 50) / 2, 10 * correlation[1] ** 2 - 1],
                 np.log(weight @ self.shape + 0.05) * (8, 2),
+                np.arcsinh(10 * correlation[2:4]),
+                self._against_camera(correlation[1], pairs[1]),
                 self.setting,
             ]
         )
 
+    def _against_camera(self, neighbours: float, pairs: int) -> np.ndarray:
+        """(5,) the camera, and how far the lag-1 correlation is from that of Brownian motion."""
+        if np.isnan(self.shutter):
+            return np.zeros(5)
+        noise = min(float(_ratio(self.noise.sum(), self.products[:, 0].sum())), 0.6)
+        excess = neighbours + noise - (1 - 2 * noise) * self.shutter / (6 - 2 * self.shutter)
+        scaled = np.arcsinh([20 * excess, excess * np.sqrt(pairs) / 3])
+        return np.array([1, 4 * noise, self.shutter, *scaled])
 
-def gather_evidence(labelling: Labelling, network: Any = None) -> list[Evidence | None]:
+
+def blind(tracks: Tracks) -> Tracks:
+    return replace(tracks, errors=None, localization_error=None, exposure=None)
+
+
+def _with_fitted_camera(idata: xr.DataTree) -> Tracks:
+    tracks = Tracks.from_dataset(idata.children["tracks"])
+    if "states" not in idata.children or "motion" not in idata["states"].variables:
+        return blind(tracks)
+    states = idata["states"]
+    errors = float(states["localization_error"].mean()) * relative_errors(idata, tracks)
+    return replace(blind(tracks), errors=errors, exposure=float(states["exposure"].mean()))
+
+
+def gather_evidence(labelling: Labelling, weights: Weights | None = None) -> list[Evidence | None]:
     """For each state its evidence, or None if it has no segment of 5 steps."""
     tracks, windows = labelling.tracks, labelling.windows()
-    output = run_network(tracks, windows, blind=True, network=network)
+    output = run_network(tracks, windows, weights)
     found: list[Evidence | None] = [None] * labelling.n_states
     for state in np.unique(windows.owner):
         rows = np.flatnonzero(windows.owner == state)
         length = windows.length[rows]
-        steps = gather(tracks, windows[rows], blind=True).steps
+        segments = gather(tracks, windows[rows])
+        steps, noise = segments.steps, segments.noise**2 * length * segments.steps.shape[2]
         products = np.zeros((len(rows), len(_LAGS)))
         for lag in _LAGS[: steps.shape[1]]:
             products[:, lag] = (steps[:, lag:] * steps[:, : steps.shape[1] - lag]).sum(axis=(1, 2))
         squares = _ratio((steps**2).sum(axis=2), (products[:, 0] / length)[:, None])
         shape = np.column_stack([(squares**power).sum(axis=1) / length for power in (0.5, 2)])
-        found[state] = Evidence(output[rows], length, products, shape, _setting(labelling, state))
+        shutter, setting = segments.exposure[0], _setting(labelling, state)
+        found[state] = Evidence(output[rows], length, products, shape, noise, shutter, setting)
     return found
 
 

@@ -1,56 +1,72 @@
-"""The recurrent network, and the head and loss that it shares with the pooling network."""
+"""The trained networks, run in NumPy. `training.keras_models` defines and trains them."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, softmax
 
-from nobias_ppl.classifier.backend import import_keras
-from nobias_ppl.classifier.features import CONTEXT_FEATURES, STEP_FEATURES
 from nobias_ppl.classifier.kinds import ALPHA_RANGES
 
 CLASSES = len(ALPHA_RANGES)
+WEIGHTS = Path(__file__).parent / "weights"
+
+Weights = Sequence[np.ndarray]
+"""In the order of Keras's ``get_weights``."""
 
 
-def build_network() -> Any:
-    """Step and segment features to (segments, 10): five class logits, then five for alpha.
+def save_weights(weights: Weights, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, *weights)
 
-    Every layer over time looks only backward, so padding on the right changes nothing.
-    """
-    keras = import_keras()
-    layers, ops = keras.layers, keras.ops
-    sequence = keras.Input((None, STEP_FEATURES))
-    context = keras.Input((CONTEXT_FEATURES,))
 
-    local = layers.Conv1D(48, 2, padding="causal")(sequence)
-    local = ops.relu(local + layers.Dense(48, use_bias=False)(context)[:, None])
-    memory = layers.LSTM(64, return_sequences=True)(local)
+def load_weights(path: Path) -> Weights:
+    """Plain arrays, so that loading them runs no stored code."""
+    with np.load(path, allow_pickle=False) as stored:
+        return [stored[name] for name in stored.files]
+
+
+@cache
+def shipped(name: str) -> Weights:
+    """The weights of "network" or "pooling" that come with the package."""
+    return load_weights(WEIGHTS / f"{name}.npz")
+
+
+def recurrent(weights: Weights, sequence: np.ndarray, context: np.ndarray) -> np.ndarray:
+    """Step and segment features to (segments, 12): six class logits, then six for alpha."""
+    from_context, convolution, bias, from_input, from_memory, gate_bias, *head = weights
+    local = sequence @ convolution[1] + (bias + context @ from_context)[:, None]
+    local[:, 1:] += sequence[:, :-1] @ convolution[0]
     real = sequence[:, :, :1]
-    means = [ops.sum(part * real, axis=1) / ops.sum(real, axis=1) for part in (local, memory)]
-    # The maximum keeps what happens once, such as the only jump of a random walk.
-    hidden = ops.concatenate([*means, ops.max(local * real, axis=1) / 2, context], axis=1)
-    for width in (160, 96):
-        hidden = layers.Dense(width, activation="silu")(hidden)
-    return keras.Model([sequence, context], layers.Dense(2 * CLASSES)(hidden))
+    local = np.maximum(local, 0) * real
+    memory, cell, memories = np.zeros((3, len(sequence), len(from_memory)), np.float32)
+    for time in range(sequence.shape[1]):
+        gates = local[:, time] @ from_input + memory @ from_memory + gate_bias
+        enter, keep, new, show = np.split(gates, 4, axis=1)
+        cell = _sigmoid(keep) * cell + _sigmoid(enter) * np.tanh(new)
+        memory = _sigmoid(show) * np.tanh(cell)
+        memories += memory * real[:, time]
+    count = real.sum(axis=1)
+    summary = [local.sum(axis=1) / count, memories / count, local.max(axis=1) / 2, context]
+    return dense(head, np.concatenate(summary, axis=1))
 
 
-def targets(classes: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """(examples, 6) the class one-hot, and where alpha lies in that class's range, from 0 to 1."""
-    low, high = ALPHA_RANGES[classes].T
-    place = np.divide(alpha - low, high - low, out=np.full(len(alpha), 0.5), where=high > low)
-    return np.column_stack([np.eye(CLASSES)[classes], place]).astype(np.float32)
+def dense(weights: Weights, values: np.ndarray) -> np.ndarray:
+    """Dense layers with SiLU between them: the recurrent network's head, and all of pooling."""
+    for matrix, bias in zip(weights[:-2:2], weights[1:-2:2], strict=True):
+        values = values @ matrix + bias
+        values = values * _sigmoid(values)
+    return values @ weights[-2] + weights[-1]
 
 
-def loss(target: Any, output: Any, alpha_weight: float = 2) -> Any:
-    """Cross-entropy of the class, plus the squared error of alpha given the true class."""
-    ops = import_keras().ops
-    chosen, place = target[:, :CLASSES], target[:, CLASSES:]
-    error = (ops.sigmoid(output[:, CLASSES:]) - place) ** 2
-    return ops.sum(chosen * (alpha_weight * error - ops.log_softmax(output[:, :CLASSES])), axis=1)
+def _sigmoid(values: np.ndarray) -> np.ndarray:
+    """NumPy's tanh is several times faster than SciPy's expit."""
+    return (1 + np.tanh(values / 2)) / 2
 
 
 def interpret(output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Class probabilities (examples, 5), and the posterior mean of alpha (examples,)."""
+    """Class probabilities (examples, 6), and the posterior mean of alpha (examples,)."""
     output = output.astype(np.float64)
     probabilities = softmax(output[:, :CLASSES], axis=1)
     low, high = ALPHA_RANGES.T

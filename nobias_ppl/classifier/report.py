@@ -2,14 +2,10 @@
 
 from typing import Any
 
-from nobias_ppl.page.content import Content, Plot, Section, Table, color, new_figure, number
+import pandas as pd
 
-_NAMES = {
-    "BM": "Brownian motion",
-    "FBM": "fractional Brownian motion",
-    "CTRW": "continuous-time random walk",
-    "LW": "Lévy walk",
-}
+from nobias_ppl.classifier.kinds import NAMES
+from nobias_ppl.page.content import Content, Plot, Section, Table, color, new_figure, number
 
 
 def classification_content(summary: dict[str, Any]) -> Content:
@@ -22,9 +18,13 @@ def classification_content(summary: dict[str, Any]) -> Content:
     axes.set(xlabel="Exponent α", ylabel="Tracks")
     axes.legend(title="Most probable type")
     caption = "Brownian motion has α = 1. The estimate for a short track is drawn toward 1."
+    counts = pd.DataFrame(
+        {"alpha_from": edges[:-1], "alpha_to": edges[1:]}
+        | {name: found["alpha_counts"] for name, found in types.items()}
+    )
     rows = [
         [
-            f"{name}: {_NAMES[name]}",
+            f"{name}: {NAMES[name]}",
             str(found["n_tracks"]),
             number(found["mean_probability"]),
             "–" if found["median_alpha"] is None else number(found["median_alpha"]),
@@ -36,14 +36,13 @@ def classification_content(summary: dict[str, Any]) -> Content:
         title="Types of diffusion",
         answer=(
             f"{summary['n_classified']} of {summary['n_tracks']} tracks have 5 steps or more and "
-            f"were classified. The commonest type is {_NAMES[commonest]}."
+            f"were classified. The commonest type is {NAMES[commonest]}."
         ),
         tables=[Table(header, rows, "Each track's own answer is in tracks.csv.", swatches=True)],
-        sections=[Section("Exponents", [Plot("exponents", figure, caption)])],
+        sections=[Section("Exponents", [Plot("exponents", figure, caption, counts)])],
         methods=(
-            "Each track of at least 5 steps was classified as Brownian motion, fractional "
-            "Brownian motion, a continuous-time random walk or a Lévy walk by the recurrent "
-            f"network of nobias_ppl {summary['package_version']}, which was trained on simulated "
-            "tracks with motion blur and localization error, with the four types equally common."
+            f"Each track of at least 5 steps was classified by the recurrent network of nobias_ppl "
+            f"{summary['package_version']}, which was trained on simulated tracks with motion blur "
+            f"and localization error. The types were {', '.join(NAMES[name] for name in types)}."
         ),
     )

@@ -2,28 +2,42 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from nobias_ppl.classifier.evidence import Labelling, gather_evidence
-from nobias_ppl.classifier.pooling import judge
+from nobias_ppl.classifier.kinds import TYPES
+from nobias_ppl.classifier.pooling import FEWEST_STEPS, pool
+from nobias_ppl.classifier.verdict import verdict
 
 
 def classify_states(idata: xr.DataTree) -> list[dict[str, Any]]:
-    """Classify each state of a `fit_tracks` result from its unstitched segments.
-
-    This imports TensorFlow, which does not survive a fork: call it when all sampling is done.
+    """The recurrent network's opinion of each state of a `fit_tracks` result.
 
     Returns:
         For each state, slowest first:
 
-        - `diffusion_type`: BM, FBM, CTRW, LW or undetermined.
-        - `type_probabilities`: by type. With too little data, all four are equal.
+        - `diffusion_type`: BM, FBM, CTRW, LW, confined or undetermined.
+        - `type_probabilities`: by type. With too little data, all are equal.
         - `alpha`: the posterior mean of the exponent, or None with too little data.
-        - `D_is_apparent`: the state is not Brownian, so its D depends on the frame interval.
+        - `D_is_apparent`: the state's D depends on the frame interval.
         - `classified_segments`, `classified_steps`: how much was read.
-        - `type_note`: a sentence for the user, or None for a Brownian state.
-
-    Raises:
-        InputError: the `rnn` extra is not installed.
+        - `type_note`: the verdict in words, which says whether the network agrees with the fit.
     """
-    return [judge(evidence) for evidence in gather_evidence(Labelling.from_fit(idata))]
+    answers = []
+    for state, evidence in enumerate(gather_evidence(Labelling.from_fit(idata))):
+        lengths = np.zeros(0, int) if evidence is None else evidence.length
+        probabilities, alpha = np.full(len(TYPES), 1 / len(TYPES)), None
+        if evidence is not None and lengths.sum() >= FEWEST_STEPS:
+            probabilities, alpha = pool(evidence)
+        read = {"classified_segments": len(lengths), "classified_steps": int(lengths.sum())}
+        answers.append(verdict(probabilities, alpha, *_fitted_motion(idata, state)) | read)
+    return answers
+
+
+def _fitted_motion(idata: xr.DataTree, state: int) -> tuple[str | None, float]:
+    if "states" not in idata.children or "motion" not in idata["states"].variables:
+        return None, 1.0
+    draws = idata["states"].to_dataset().isel(state=state)
+    motion = str(draws["motion"].item())
+    return motion, float(draws["exponent"].mean()) if motion == "fractional" else 1.0

@@ -4,36 +4,38 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from nobias_ppl.classifier.backend import import_keras, load_weights, save_weights
-from nobias_ppl.classifier.network import build_network
-from nobias_ppl.classifier.training.experiments import cut_experiment
+from nobias_ppl.classifier.network import load_weights, save_weights
+from nobias_ppl.classifier.training.experiments import known_states
+from nobias_ppl.classifier.training.keras_models import import_keras
 from nobias_ppl.classifier.training.train_network import train_network
-from nobias_ppl.classifier.training.train_pooling import known_states, train_pooling
+from nobias_ppl.classifier.training.train_pooling import train_pooling
+
+_EXPERIMENTS = {"camera": 1, "paper": 0.4, "truth": 4}  # For each one of --experiments.
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="The defaults are those of the shipped weights.")
-    parser.add_argument("--out", type=Path, required=True, help="folder for the two weight files")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--batches", type=int, default=20_000, help="of 256 simulated tracks")
-    parser.add_argument(
-        "--experiments", type=int, default=600, help="fits that pooling learns from"
-    )
-    parser.add_argument(
-        "--pooling-only", action="store_true", help="keep the network.npz that is in --out"
-    )
+    add = parser.add_argument
+    add("--out", type=Path, required=True, help="folder for the two weight files")
+    add("--seed", type=int, default=0)
+    add("--batches", type=int, default=20_000, help="of 256 simulated tracks")
+    add("--experiments", type=int, default=400, help="camera-model fits that pooling learns from")
+    stage = parser.add_mutually_exclusive_group().add_argument
+    stage("--network-only", action="store_true", help="stop before pooling")
+    stage("--pooling-only", action="store_true", help="keep the network.npz that is in --out")
     args = parser.parse_args(argv)
 
-    if args.pooling_only:
-        recurrent = load_weights(build_network(), args.out / "network.npz")
-    else:
-        recurrent = train_network(args.seed, args.batches)
-        save_weights(recurrent, args.out / "network.npz")
-    # A single chain runs in this process, so nothing forks after TensorFlow has loaded.
-    experiments = (cut_experiment(args.seed, index) for index in range(args.experiments))
-    states = known_states(experiments, recurrent)
+    if not args.pooling_only:
+        save_weights(train_network(args.seed, args.batches), args.out / "network.npz")
+    if args.network_only:
+        return
+    recurrent, states = load_weights(args.out / "network.npz"), []
+    for cut, share in _EXPERIMENTS.items():
+        # A single chain runs in this process, so nothing forks after TensorFlow has loaded.
+        for index in range(count := round(share * args.experiments)):
+            states += known_states(args.seed, index, cut, recurrent)
+        print(f"Cut {count} experiments by the {cut}: {len(states)} states so far.", flush=True)
     save_weights(train_pooling(args.seed, states), args.out / "pooling.npz")
-    print(f"Fitted pooling to {len(states)} states, and wrote {args.out}.")
 
 
 if __name__ == "__main__":

@@ -10,22 +10,19 @@ from nobias_ppl.tracks.data import Tracks
 
 
 def classify_tracks(tracks: Tracks) -> pd.DataFrame:
-    """Probabilities of BM, FBM, CTRW and LW for each track, and its exponent alpha.
+    """Probabilities of BM, FBM, CTRW, LW and confinement for each track, and its exponent alpha.
 
     The network is told the exposure and localization error that `tracks` states. A link over
     missing frames counts as one longer step. Of 3-D tracks, x and y are read.
 
     Returns:
-        One row a track, in order: `track`, `p_BM`, `p_FBM`, `p_CTRW`, `p_LW`, `alpha`,
-        `most_probable`, `n_steps` and `file`. Under 5 steps, the answers are missing values.
-
-    Raises:
-        InputError: the `rnn` extra is not installed.
+        One row a track, in order: `track`, `p_BM`, `p_FBM`, `p_CTRW`, `p_LW`, `p_confined`,
+        `alpha`, `most_probable`, `n_steps` and `file`. Under 5 steps, the answers are missing.
     """
     n_steps = np.diff(tracks.starts) - 1
     windows = cut(tracks.starts[:-1], n_steps, np.arange(tracks.n_tracks))
     # The windows of a long track share their faults, so their logits are averaged, not summed.
-    output = pd.DataFrame(run_network(tracks, windows, blind=False)).groupby(windows.owner).mean()
+    output = pd.DataFrame(run_network(tracks, windows)).groupby(windows.owner).mean()
     classes, alpha = interpret(output.to_numpy())
     probabilities = type_probabilities(classes)
 

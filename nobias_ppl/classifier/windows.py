@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import numpy as np
 
-from nobias_ppl.classifier.backend import WEIGHTS, load_weights, predict
 from nobias_ppl.classifier.features import LONGEST, SHORTEST, Segments, describe
-from nobias_ppl.classifier.network import CLASSES, build_network
+from nobias_ppl.classifier.network import CLASSES, Weights, recurrent, shipped
 from nobias_ppl.tracks.data import Tracks
 
-_BATCH_STEPS = 50_000
+_BATCH_STEPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -42,36 +39,28 @@ def cut(first: np.ndarray, length: np.ndarray, owner: np.ndarray) -> Windows:
     return Windows(first[run] + start, stop - start, owner[run])
 
 
-def gather(tracks: Tracks, windows: Windows, *, blind: bool) -> Segments:
-    """The windows' steps in x and y. Unless `blind`, with the camera that `tracks` states."""
+def gather(tracks: Tracks, windows: Windows) -> Segments:
+    """The windows' steps in x and y, with as much of the camera as `tracks` states."""
     reach = np.minimum(np.arange(windows.length.max() + 1), windows.length[:, None])
     points = windows.first[:, None] + reach
     noise, exposure = np.full((2, len(points)), np.nan)
-    if not blind:
-        if tracks.localization_error is not None:
-            noise[:] = tracks.localization_error
-        elif tracks.errors is not None:
-            variance = (tracks.errors[points, :2] ** 2).mean(axis=2)
-            noise = np.sqrt(variance.mean(axis=1, where=np.diff(reach, prepend=-1) > 0))
-        if tracks.exposure is not None:
-            exposure[:] = tracks.exposure / tracks.frame_interval
+    if tracks.localization_error is not None:
+        noise[:] = tracks.localization_error
+    elif tracks.errors is not None:
+        variance = (tracks.errors[points, :2] ** 2).mean(axis=2)
+        noise = np.sqrt(variance.mean(axis=1, where=np.diff(reach, prepend=-1) > 0))
+    if tracks.exposure is not None:
+        exposure[:] = tracks.exposure / tracks.frame_interval
     steps = np.diff(tracks.positions[points, :2], axis=1)
     return Segments(steps, np.diff(tracks.frames[points], axis=1), noise, exposure)
 
 
-@cache
-def shipped_network() -> Any:
-    return load_weights(build_network(), WEIGHTS / "network.npz")
-
-
-def run_network(
-    tracks: Tracks, windows: Windows, *, blind: bool, network: Any = None
-) -> np.ndarray:
-    """(windows, 10) raw outputs of `network`, by default the one that ships with the package."""
+def run_network(tracks: Tracks, windows: Windows, weights: Weights | None = None) -> np.ndarray:
+    """(windows, 12) raw outputs of the recurrent network, by default with the shipped weights."""
     output = np.empty((len(windows.first), 2 * CLASSES))
     for rows in _batches(windows.length):
-        features = describe(gather(tracks, windows[rows], blind=blind))
-        output[rows] = predict(network or shipped_network(), list(features))
+        features = describe(gather(tracks, windows[rows]))
+        output[rows] = recurrent(weights or shipped("network"), *features)
     return output
 
 

@@ -1,28 +1,22 @@
 """``nobias simulate``: tracks or mixtures as CSV, with their truth in a JSON file beside it."""
 
 import argparse
-import json
-import os
-import secrets
 import shlex
-import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from nobias_ppl.cli.sampling_options import whole_number
-from nobias_ppl.errors import InputError
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Simulation = tuple["pd.DataFrame", dict[str, Any], str]
-"""The table, its truth, and the command that analyses it."""
+_TRACK_KEYWORDS = (
+    *("D", "exponent", "radius", "speed", "spread", "occupancy", "switch_rate", "anisotropy"),
+    *("frame_interval", "exposure", "localization_error", "error_spread", "dims", "missing"),
+    *("wrong_links", "stray_spots", "link_radius", "focal_depth", "overwrite"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(required=True, metavar="KIND")
     for name, job, add_own, simulate in (
-        ("tracks", "Brownian tracks that switch between states", _add_track_options, _tracks),
+        ("tracks", "tracks that switch between states", _add_track_options, _tracks),
         ("mixtures", "a genes × samples matrix", _add_mixture_options, _mixtures),
     ):
         kind = kinds.add_parser(
@@ -42,30 +36,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nobias_ppl.files.csv_output import write_csv
-    from nobias_ppl.files.result_folder import plain
+    from nobias_ppl.files.simulation_files import truth_path
 
-    if args.out.is_dir() or args.out.suffix == ".json":
-        raise InputError(f"{args.out}: --out names the table. Give a file name that ends in .csv.")
-    table_path, truth_path = args.out, Path(str(args.out).removesuffix(".gz")).with_suffix(".json")
-    for path in (table_path, truth_path):
-        if path.exists() and not args.overwrite:
-            raise InputError(f"{path} exists. Add --overwrite, or choose another --out.")
-    seed = secrets.randbits(31) if args.seed is None else args.seed
-    table, truth, command = args.simulate(args, seed)
-    table_path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=table_path.parent) as draft:
-        write_csv(table, Path(draft, table_path.name))
-        Path(draft, truth_path.name).write_text(json.dumps(plain(truth | {"seed": seed}), indent=1))
-        for path in (table_path, truth_path):
-            os.replace(Path(draft, path.name), path)
-    print(f"Wrote {table_path}, and its truth to {truth_path}. Next:\n  {command} --out result")
+    command = args.simulate(args)
+    print(f"Wrote {args.out}, and its truth to {truth_path(args.out)}. Next:")
+    print(f"  {command} --out result")
     return 0
+
+
+def number_or_none(text: str) -> float | None:
+    return None if text.lower() == "none" else float(text)
 
 
 def _add_track_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--D", type=float, nargs="+", default=[0.015, 0.15, 1.5], help="µm²/s of each state")
+    for option, meaning in (
+        ("--exponent", "exponent of a fractional state, whose --D is then K"),
+        ("--radius", "µm of a confined state's corral"),
+        ("--speed", "µm/s of a directed state"),
+        ("--spread", "standard deviation of log D between molecules"),
+    ):
+        add(option, type=number_or_none, nargs="+", help=f"for each state, 'none' or the {meaning}")
     add("--occupancy", type=float, nargs="+", help="share of molecules in each state; else equal")
     add("--switch-rate", type=float, default=4.0, help="times a second that a state is drawn anew")
     add("--anisotropy", type=float, default=1.0, help="D along x over D along the other axes")
@@ -74,56 +66,45 @@ def _add_track_options(parser: argparse.ArgumentParser) -> None:
     add("--geometric", action="store_true", help="lengths vary by bleaching, with mean --steps")
     add("--frame-interval", type=float, default=0.04, metavar="S", help="seconds a frame")
     add("--exposure", type=float, metavar="S", help="seconds of light; else the whole frame")
-    add("--localization-error", type=float, default=0.02, metavar="UM", help="of each coordinate")
+    add(
+        "--localization-error",
+        type=float,
+        nargs="+",
+        default=0.02,
+        metavar="UM",
+        help="of every coordinate, or of each axis",
+    )
+    add(
+        "--error-spread",
+        type=float,
+        default=0.0,
+        help="standard deviation of the log error between molecules",
+    )
     add("--dims", type=int, choices=(1, 2, 3), default=2, help="coordinates")
     add("--missing", type=float, default=0.0, metavar="P", help="chance that a point is lost")
     add("--wrong-links", type=float, default=0.0, metavar="P", help="chance of a wrong link")
+    add("--stray-spots", type=float, default=0.0, metavar="P", help="chance of a stray spot")
+    add("--link-radius", type=float, default=1.0, metavar="UM", help="reach of those two errors")
     add("--focal-depth", type=float, metavar="UM", help="see only this slab of a cell 4 µm thick")
 
 
-def _tracks(args: argparse.Namespace, seed: int) -> Simulation:
-    import numpy as np
-    import pandas as pd
+def _tracks(args: argparse.Namespace) -> str:
+    """Write the files, and return the command that analyses them."""
+    from nobias_ppl.tracks.simulate.track_file import write_simulated_tracks
 
-    from nobias_ppl.tracks.data import AXES
-    from nobias_ppl.tracks.simulate.switching import simulate_tracks
-
-    shares = np.array(args.occupancy or [1.0] * len(args.D))
-    if len(shares) != len(args.D) or not shares.min() > 0 or not args.anisotropy > 0:
-        raise InputError("Give one positive --occupancy for each --D, and a positive --anisotropy.")
-    axes = np.array([args.anisotropy, 1, 1])[: args.dims]
-    tracks, truth = simulate_tracks(
-        np.outer(args.D, axes / axes.mean()),
-        rates=np.tile(args.switch_rate * shares / shares.sum(), (len(shares), 1)),
-        population=shares,
+    truth = write_simulated_tracks(
+        args.out,
         n_tracks=args.tracks,
         n_steps=args.steps,
         geometric_lengths=args.geometric,
-        frame_interval=args.frame_interval,
-        exposure=args.exposure,
-        localization_error=args.localization_error,
-        dims=args.dims,
-        missing=args.missing,
-        wrong_links=args.wrong_links,
-        focal_depth=args.focal_depth,
-        random_seed=seed,
+        random_seed=args.seed,
+        **{name: getattr(args, name) for name in _TRACK_KEYWORDS},
     )
-    columns = dict(zip(AXES, tracks.positions.T.round(6), strict=False))
-    table = pd.DataFrame({"track": tracks.track_of_point, "frame": tracks.frames, **columns})
-    camera = {
-        "frame_interval": tracks.frame_interval,
-        "exposure": tracks.exposure,
-        "focal_depth": args.focal_depth,
-        "dims": None if args.dims == 2 else args.dims,
-    }
-    known = {name: value for name, value in camera.items() if value is not None}
-    record = known | {"localization_error": args.localization_error, "D": truth.D}
-    record |= {f"D_{axis}": D for axis, D in zip(AXES, truth.D_axes.T, strict=False)}
-    for name in ("occupancy", "population", "dwell_time", "transition_matrix"):
-        record[name] = getattr(truth, name)
-    options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in known.items())
-    command = f"nobias fit {shlex.quote(str(args.out))} --unit um {options}"
-    return table.assign(state=truth.state), record, command
+    known = (
+        name for name in ("frame_interval", "exposure", "focal_depth", "dims") if name in truth
+    )
+    options = " ".join(f"--{name.replace('_', '-')} {truth[name]}" for name in known)
+    return f"nobias fit {shlex.quote(str(args.out))} --unit um {options}"
 
 
 def _add_mixture_options(parser: argparse.ArgumentParser) -> None:
@@ -138,20 +119,21 @@ def _add_mixture_options(parser: argparse.ArgumentParser) -> None:
     add("--depth", type=float, help="mean total of a sample, to get counts with Poisson noise")
 
 
-def _mixtures(args: argparse.Namespace, seed: int) -> Simulation:
-    from nobias_ppl.unmixing.simulate import simulate_mixtures
+def _mixtures(args: argparse.Namespace) -> str:
+    from nobias_ppl.unmixing.mixture_file import write_simulated_mixtures
 
-    matrix, truth = simulate_mixtures(
-        args.genes,
-        args.samples,
-        args.factors,
+    write_simulated_mixtures(
+        args.out,
+        n_genes=args.genes,
+        n_samples=args.samples,
+        n_factors=args.factors,
         signatures=args.signatures,
         snr_db=args.snr,
         concentration=args.concentration,
         n_pure=args.pure,
         depth=args.depth,
-        random_seed=seed,
+        random_seed=args.seed,
+        overwrite=args.overwrite,
     )
     scale = "linear" if args.depth is None else "counts"
-    command = f"nobias unmix {shlex.quote(str(args.out))} --scale {scale}"
-    return matrix.reset_index(), {"n_factors": args.factors, **truth._asdict()}, command
+    return f"nobias unmix {shlex.quote(str(args.out))} --scale {scale}"

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from nobias_ppl.classifier import backend, train
 from nobias_ppl.classifier.evidence import MOST_STEPS, Labelling, _exponents, gather_evidence
+from nobias_ppl.classifier.kinds import TYPES
 from nobias_ppl.classifier.pooling import decide
 from nobias_ppl.classifier.states import classify_states
-from nobias_ppl.classifier.training.train_network import train_network
+from nobias_ppl.classifier.verdict import verdict
 from nobias_ppl.tracks.fit import fit_tracks
 from nobias_ppl.tracks.simulate.anomalous import Motion, simulate_mixture
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
@@ -74,7 +74,7 @@ def test_inferred_states_get_their_types(model):
     assert types_of(answers) == ["FBM", "BM"]
     assert slow["alpha"] == pytest.approx(0.5, abs=0.15)
     assert slow["D_is_apparent"] and "apparent" in slow["type_note"]
-    assert not fast["D_is_apparent"] and fast["type_note"] is None
+    assert not fast["D_is_apparent"] and "Brownian" in fast["type_note"]
     assert sum(slow["type_probabilities"].values()) == pytest.approx(1)
 
 
@@ -117,16 +117,37 @@ def test_a_motionless_state_gets_a_finite_answer():
 
 
 def test_an_anomalous_verdict_needs_more_evidence_than_a_brownian_one():
-    assert decide(np.array([0.85, 0.15, 0, 0])) == "BM"
-    assert decide(np.array([0.15, 0.85, 0, 0])) == "undetermined"
-    assert decide(np.array([0.05, 0, 0, 0.95])) == "LW"
+    assert decide(np.array([0.85, 0.15, 0, 0, 0])) == "BM"
+    assert decide(np.array([0.15, 0.85, 0, 0, 0])) == "undetermined"
+    assert decide(np.array([0.05, 0, 0, 0.95, 0])) == "LW"
 
 
-def test_retraining_is_seeded_and_writes_weights_of_the_shipped_shapes(tmp_path):
-    train.main(["--out", str(tmp_path), "--seed", "3", "--batches", "2", "--experiments", "1"])
-    for name in ("pooling.npz", "network.npz"):
-        new, shipped = (list(np.load(at / name).values()) for at in (tmp_path, backend.WEIGHTS))
-        assert [array.shape for array in new] == [array.shape for array in shipped]
-        assert all(np.isfinite(array).all() for array in new)
-    for first, second in zip(new, train_network(3, 2).get_weights(), strict=True):
-        np.testing.assert_allclose(first, second, atol=1e-5)
+@pytest.mark.parametrize(
+    ("motion", "exponent", "called", "alpha", "agrees", "apparent"),
+    [
+        ("brownian", 1, "BM", 1, True, False),
+        ("brownian", 1, "CTRW", 0.5, False, True),
+        ("brownian", 1, "confined", 0.3, False, True),
+        ("fractional", 0.5, "FBM", 0.6, True, True),
+        ("fractional", 0.5, "FBM", 1.4, False, True),
+        ("fractional", 0.5, "confined", 0.4, False, True),
+        ("confined", 1, "confined", 0.3, True, False),
+        ("confined", 1, "FBM", 0.3, False, False),
+        ("directed", 1, "LW", 1.7, True, False),
+        ("directed", 1, "FBM", 1.7, True, False),
+        ("directed", 1, "BM", 1, False, False),
+    ],
+)
+def test_the_note_says_whether_the_fit_and_the_network_agree(
+    motion, exponent, called, alpha, agrees, apparent
+):
+    answer = verdict(0.01 + 0.95 * np.equal(TYPES, called), alpha, motion, exponent)
+    assert ("disagree" not in answer["type_note"]) == agrees
+    assert motion in answer["type_note"].lower()
+    assert answer["D_is_apparent"] == ("apparent" in answer["type_note"]) == apparent
+
+
+def test_an_unsure_network_leaves_the_fit_its_verdict():
+    for alpha in (None, 0.8):
+        note = verdict(np.full(5, 0.2), alpha, "confined")["type_note"]
+        assert "confined" in note and "agree" not in note

@@ -8,9 +8,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from nobias_ppl.classifier import backend, extra
+from nobias_ppl.classifier import network
 from nobias_ppl.classifier.kinds import TYPES
-from nobias_ppl.classifier.network import build_network
 from nobias_ppl.classifier.whole_tracks import classify_tracks
 from nobias_ppl.classifier.windows import cut
 from nobias_ppl.cli.main import main
@@ -57,6 +56,11 @@ def test_each_type_and_its_exponent_are_recognised(kind, alpha):
     np.testing.assert_allclose(table[PROBABILITIES].sum(axis=1), 1)
 
 
+def test_a_corral_is_told_from_subdiffusion():
+    tracks = simulate(Motion("confined", 0.5, radius=2), n_steps=80, exposure=1, error=0.2)
+    assert share_called(tracks, "confined") > 0.85
+
+
 def test_a_stated_camera_keeps_brownian_motion_brownian():
     for camera, false in [({"exposure": 1}, "exposure"), ({"error": 0.6}, "localization_error")]:
         tracks = simulate(Motion("BM", 0.5), **camera)
@@ -98,7 +102,7 @@ def test_short_tracks_are_blank_and_motionless_ones_are_answered():
     for error in (None, 0.0, 0.03):
         table = classify_tracks(replace(tracks, localization_error=error))
         assert table["track"].tolist() == ["0", "1", "2", "3"]
-        assert table[ANSWERS].notna().sum(axis=1).tolist() == [0, 5, 0, 5]
+        assert table[ANSWERS].notna().sum(axis=1).tolist() == [0, 6, 0, 6]
         assert table["most_probable"][[1, 3]].tolist() == ["CTRW", "CTRW"]
     assert classify_tracks(simulate(Motion("BM", 1), 3, 4))[ANSWERS].isna().all(axis=None)
 
@@ -136,16 +140,17 @@ def test_stated_probabilities_come_true():
 
 
 def test_weights_are_small_and_cannot_carry_code(tmp_path):
-    assert 0 < sum(path.stat().st_size for path in backend.WEIGHTS.iterdir()) < 2_000_000
+    assert 0 < sum(path.stat().st_size for path in network.WEIGHTS.iterdir()) < 2_000_000
     np.savez(tmp_path / "objects.npz", np.array([{}], dtype=object))
     with pytest.raises(ValueError, match="allow_pickle"):
-        backend.load_weights(build_network(), tmp_path / "objects.npz")
+        network.load_weights(tmp_path / "objects.npz")
 
 
-def test_asking_for_the_extra_imports_nothing_heavy():
+def test_classifying_needs_no_tensorflow():
     code = (
-        "import sys; from nobias_ppl.cli import classify; assert classify.extra.is_installed(); "
-        "assert not {'numpy', 'keras', 'tensorflow'} & set(sys.modules)"
+        "import sys, nobias_ppl as nb; nb.classify_states; "
+        "nb.classify_tracks(nb.simulate_tracks(n_tracks=2)[0]); "
+        "assert not {'keras', 'tensorflow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -173,10 +178,7 @@ def test_the_command_writes_what_python_returns(tmp_path):
     assert command(tmp_path, tracks, *camera) == 2
 
 
-def test_the_command_explains_why_it_cannot_run(tmp_path, capsys, monkeypatch):
+def test_the_command_explains_why_it_cannot_run(tmp_path, capsys):
     assert command(tmp_path, simulate(Motion("BM", 1), 20, 4)) == 2
     assert "cell.csv: no track has 5 steps" in capsys.readouterr().err
-    monkeypatch.setattr(extra, "find_spec", lambda name: None)
-    assert command(tmp_path, simulate(Motion("BM", 1), 20, 8)) == 2
-    assert "nobias_ppl[rnn]" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()

@@ -3,10 +3,10 @@
 import numpy as np
 
 from nobias_ppl.classifier.features import SHORTEST, Segments
-from nobias_ppl.classifier.kinds import ALPHA_RANGES, CLASS_TYPES
+from nobias_ppl.classifier.kinds import ALPHA_RANGES, CLASS_TYPES, RADII, corral_alpha
 from nobias_ppl.tracks.simulate import anomalous
 
-_CLASS_SHARES = (0.25, 0.125, 0.125, 0.25, 0.25)
+_CLASS_SHARES = np.array([2, 1, 1, 2, 2, 1]) / 9
 _SUBSTEPS = 6
 
 
@@ -21,7 +21,12 @@ def draw_examples(
     positions = np.empty((count, longest + 1, dims))
     for kind in dict.fromkeys(CLASS_TYPES):
         rows = kinds == kind
-        increments = _increments(rng, kind, alpha[rows], longest + 1, dims)
+        if kind == "confined":
+            radius = log_uniform(rng, *RADII, rows.sum())
+            alpha[rows] = corral_alpha(radius, dims)
+            increments = _corrals(rng, radius, longest + 1, dims)
+        else:
+            increments = _increments(rng, kind, alpha[rows], longest + 1, dims)
         positions[rows] = anomalous.film(increments, _SUBSTEPS, exposure[rows])
 
     typical = np.sqrt(np.mean(np.diff(positions, axis=1) ** 2, axis=(1, 2)))
@@ -69,6 +74,12 @@ def _increments(
         rng, alpha[rows], frames, 3, _SUBSTEPS, shortest[rows], age[rows], whole_frames[rows]
     )[..., :dims]
     return walks
+
+
+def _corrals(rng: np.random.Generator, radius: np.ndarray, frames: int, dims: int) -> np.ndarray:
+    """Some are balls seen along fewer axes."""
+    space = 3 if rng.random() < 0.25 else dims
+    return anomalous.confined_walk(rng, radius, frames, space, _SUBSTEPS)[..., :dims]
 
 
 def _lose_frames(

@@ -1,29 +1,76 @@
-"""Random simulated experiments, cut into states by our own sampler, on which pooling is fitted."""
+"""Random simulated experiments, cut into states by our own models, on which pooling is fitted."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from nobias_ppl.classifier.evidence import Labelling
-from nobias_ppl.classifier.kinds import ALPHA_RANGES, CLASS_TYPES
+from nobias_ppl.classifier.evidence import Evidence, Labelling, blind, gather_evidence
+from nobias_ppl.classifier.kinds import ALPHA_RANGES, CLASS_TYPES, RADII, corral_alpha
+from nobias_ppl.classifier.network import Weights
+from nobias_ppl.classifier.pooling import FEWEST_STEPS
 from nobias_ppl.classifier.training.examples import log_uniform
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.fit import fit_tracks
 from nobias_ppl.tracks.simulate.anomalous import Motion, simulate_mixture
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
-_ALL_BROWNIAN = 0.3
-_CLASS_SHARES = (0.35, 0.27, 0.16, 0.1, 0.12)  # of the states in the other experiments
+CUTS = ("camera", "paper", "truth")
+"""What cuts an experiment into states. The truth costs no fit, so it can supply rare cases."""
+
+# The shares of the classes among the states of three sorts of experiment, and those of the sorts.
+_CLASS_SHARES = np.array(
+    [(1, 0, 0, 0, 0, 0), (0.35, 0.25, 0.15, 0, 0, 0.25), (0.3, 0.15, 0.1, 0.15, 0.2, 0.1)]
+)
+_SORT_SHARES = (0.22, 0.38, 0.4)
 _INTERVAL = 0.02
 
 
-def draw_experiment(rng: np.random.Generator) -> tuple[Tracks, np.ndarray, list[Motion]]:
-    """Tracks, the true state of each point (points,), and the motion of each state."""
-    count = int(rng.choice([1, 2, 3, 4], p=[0.12, 0.33, 0.33, 0.22]))
+@dataclass(frozen=True)
+class KnownState:
+    """A state that has enough data to be judged, with the commonest true motion among its steps."""
+
+    evidence: Evidence
+    motion: Motion
+    cut: str
+    experiment: int
+
+
+def known_states(
+    seed: int, index: int, cut: str, weights: Weights | None = None
+) -> list[KnownState]:
+    """The states of one experiment. Those of a fit that finds the camera come again, blind."""
+    rng = np.random.default_rng([seed, CUTS.index(cut), index])
+    tracks, states, motions, error = draw_experiment(rng, strays=cut != "truth")
+    if cut == "truth":
+        found = tracks.steps, states[tracks.steps], np.ones(len(tracks.steps)), len(motions)
+        stated = error * rng.lognormal(0, 0.15)
+        labelling = Labelling(replace(tracks, localization_error=stated), *found)
+    else:
+        told = tracks if rng.random() < 0.5 else blind(tracks)
+        options: dict[str, Any] = {"random_seed": int(rng.integers(2**31))}
+        idata = fit_tracks(told, model=cut, chains=1, draws=40, progressbar=False, **options)
+        labelling = Labelling.from_fit(idata)
+    views = {cut: labelling}
+    if labelling.tracks.exposure is not None:
+        views[f"{cut}, blind"] = replace(labelling, tracks=blind(tracks))
+    known = []
+    for name, view in views.items():
+        for state, evidence in enumerate(gather_evidence(view, weights)):
+            if evidence is not None and evidence.length.sum() >= FEWEST_STEPS:
+                commonest = np.bincount(states[view.point[view.state == state]]).argmax()
+                known.append(KnownState(evidence, motions[commonest], name, index))
+    return known
+
+
+def draw_experiment(
+    rng: np.random.Generator, strays: bool
+) -> tuple[Tracks, np.ndarray, list[Motion], float]:
+    """Tracks, the true state of each point (points,), each state's motion, and a typical error."""
+    count = int(rng.choice([1, 2, 3, 4], p=[0.12, 0.38, 0.33, 0.17]))
     D = 0.003 * np.cumprod(log_uniform(rng, 3, 100 if count < 3 else 20, count))
     length = int(log_uniform(rng, 6, 150))
-    n_tracks = int(count**0.5 * log_uniform(rng, 2_000, 25_000) / length)
+    n_tracks = int(count**0.5 * log_uniform(rng, 1_000, 16_000) / length)
     geometric = length < 40 and rng.random() < 0.6
     switching = float(log_uniform(rng, 0.004, 0.15))
     exposure = _INTERVAL * rng.choice([0, 1, rng.random()], p=[0.3, 0.4, 0.3])
@@ -35,59 +82,47 @@ def draw_experiment(rng: np.random.Generator) -> tuple[Tracks, np.ndarray, list[
         "frame_interval": _INTERVAL,
         "exposure": exposure,
         "dims": dims,
+        "random_seed": rng,
     }
+    classes = rng.choice(len(CLASS_TYPES), count, p=rng.choice(_CLASS_SHARES, p=_SORT_SHARES))
+    motions = [_motion(rng, kind, value, dims) for kind, value in zip(classes, D, strict=True)]
 
-    if rng.random() < _ALL_BROWNIAN:
-        motions = [Motion("BM", value) for value in D]
+    if any(motion.kind in ("CTRW", "LW") for motion in motions) or rng.random() < 0.15:
+        lengths = np.minimum(rng.geometric(1 / length, n_tracks), 5 * length)
+        tracks, states = simulate_mixture(
+            motions, n_steps=lengths if geometric else length, switching=switching, **shared
+        )
+    else:
+        exponent = np.array([motion.alpha if motion.kind == "FBM" else 1 for motion in motions])
         rates = switching / _INTERVAL / max(count - 1, 1) * log_uniform(rng, 0.4, 2.5, (count,) * 2)
         tracks, truth = simulate_tracks(
-            D,
+            D * _INTERVAL ** (1 - exponent),
+            exponent=exponent,
+            radius=np.sqrt(2 * D * _INTERVAL) * [motion.radius for motion in motions],
+            spread=rng.uniform(0, 0.6, count) * (rng.random() < 0.3),
             rates=rates,
             n_steps=length,
             geometric_lengths=geometric,
             localization_error=0.0,
             missing=0.05 if rng.random() < 0.3 else 0.0,
-            random_seed=rng,
+            stray_spots=rng.uniform(0, 0.02) * (strays and rng.random() < 0.2),
+            link_radius=5 * np.sqrt(2 * D[-1] * _INTERVAL),
             **shared,
         )
         states = truth.state
-    else:
-        classes = rng.choice(len(CLASS_TYPES), count, p=_CLASS_SHARES)
-        motions = [
-            Motion(CLASS_TYPES[kind], value, rng.uniform(*ALPHA_RANGES[kind]))
-            for kind, value in zip(classes, D, strict=True)
-        ]
-        lengths = np.minimum(rng.geometric(1 / length, n_tracks), 5 * length)
-        tracks, states = simulate_mixture(
-            motions,
-            n_steps=lengths if geometric else length,
-            switching=switching,
-            random_seed=rng,
-            **shared,
-        )
 
     # Real motion is not always isotropic, nor every spot equally bright.
     stretch = np.exp(rng.choice([0, 0.3], p=[0.8, 0.2]) * rng.standard_normal(dims))
-    spread = rng.choice([0, rng.uniform(0.1, 0.4)], p=[0.7, 0.3])
-    errors = noise * np.sqrt(2 * D[0] * _INTERVAL) * rng.lognormal(0, spread, (len(states), 1))
-    positions = tracks.positions * stretch + errors * rng.standard_normal(tracks.positions.shape)
-    stated = exposure if rng.random() < 0.5 else None
-    return replace(tracks, positions=positions, exposure=stated), states, motions
+    of_points, of_tracks = rng.uniform(0.1, 0.4, 2) * (rng.random(2) < 0.25)
+    error = noise * np.sqrt(2 * D[0] * _INTERVAL)
+    errors = error * rng.lognormal(0, of_tracks, tracks.n_tracks)[tracks.track_of_point]
+    errors *= rng.lognormal(0, of_points, len(states))
+    positions = rng.normal(tracks.positions * stretch, errors[:, None])
+    return replace(tracks, positions=positions, exposure=exposure), states, motions, error
 
 
-def cut_experiment(seed: int, index: int) -> tuple[Labelling, list[Motion | None]]:
-    """One experiment's inferred labels, and the commonest true motion in each inferred state."""
-    rng = np.random.default_rng([seed, index])
-    tracks, states, motions = draw_experiment(rng)
-    idata = fit_tracks(
-        tracks,
-        model="camera" if rng.random() < 0.6 else "paper",
-        chains=1,
-        draws=40,
-        random_seed=int(rng.integers(2**31)),
-        progressbar=False,
-    )
-    labelling = Labelling.from_fit(idata)
-    true_states = states[labelling.point]
-    found = (true_states[labelling.state == state] for state in range(labelling.n_states))
-    return labelling, [motions[np.bincount(own).argmax()] if len(own) else None for own in found]
+def _motion(rng: np.random.Generator, kind: int, D: float, dims: int) -> Motion:
+    if CLASS_TYPES[kind] != "confined":
+        return Motion(CLASS_TYPES[kind], D, rng.uniform(*ALPHA_RANGES[kind]))
+    radius = log_uniform(rng, *RADII)
+    return Motion("confined", D, float(corral_alpha(radius, dims)), float(radius))

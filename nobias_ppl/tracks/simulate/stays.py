@@ -96,7 +96,7 @@ def add_fractional(
         for rows in np.array_split(alike, len(alike) * frames * cells // _CELLS_AT_ONCE + 1):
             shape = (len(rows), size.shape[1])
             drawn = fractional_brownian(
-                rng, np.array([exponent]), frames, np.prod(shape), cells, window
+                rng, np.array([exponent]), frames, shape[0] * shape[1], cells, window
             )
             increments = drawn[0].T.reshape(*shape, frames * cells) * size[rows, :, None]
             _add_cells(path, increments, first[rows], stop[rows], cells, exposed)

@@ -213,7 +213,7 @@ def simulate_tracks(
     if wrong_link.any():
         positions += _wrong_link_offsets(positions, starts, wrong_link, link_radius, rng)
     stray_spot = rng.random(len(last)) < stray_spots if stray_spots else np.zeros_like(last)
-    positions[stray_spot] += stays.in_ball(stray_spot.sum(), dims, link_radius, rng)
+    positions[stray_spot] += stays.in_ball(int(stray_spot.sum()), dims, link_radius, rng)
 
     tracks = Tracks(
         positions=positions,
@@ -317,7 +317,10 @@ def _per_axis(D: ArrayLike, dims: int) -> np.ndarray:
 
 def _per_state(given: PerState | float, n_states: int, name: str, absent: float) -> np.ndarray:
     values = np.asarray(given, dtype=float)
-    _require(values.shape in ((), (n_states,)), f"give one {name} for each D")
+    _require(
+        values.shape in ((), (n_states,)) or (name, values.shape) == ("spread", (1,)),
+        f"give one {name} for each D",
+    )
     return np.where(np.isnan(values), np.full(n_states, float(absent)), values)
 
 

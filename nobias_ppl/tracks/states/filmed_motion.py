@@ -56,6 +56,13 @@ def filmed_motions(idata: xr.DataTree, tracks: Tracks) -> list[FilmedMotion]:
     return [_filmed(means.isel(state=k), tracks) for k in range(means.sizes["state"])]
 
 
+def relative_errors(idata: xr.DataTree, tracks: Tracks) -> np.ndarray:
+    """(points, dims) each point's localization error over that of a typical one."""
+    if tracks.errors is None:
+        return np.ones(tracks.positions.shape)
+    return tracks.errors / np.median(tracks.errors[:, :2])
+
+
 def _filmed(state: xr.Dataset, tracks: Tracks) -> FilmedMotion:
     interval = tracks.frame_interval
     motion = str(state["motion"].item()) if "motion" in state else "brownian"

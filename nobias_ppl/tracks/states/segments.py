@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.states.filmed_motion import FilmedMotion, filmed_motions
+from nobias_ppl.tracks.states.filmed_motion import FilmedMotion, filmed_motions, relative_errors
 from nobias_ppl.tracks.states.molecules import Molecules, own_motion
 
 _FRAMES_TO_MOVE = 10
@@ -30,7 +30,7 @@ def segment_table(idata: xr.DataTree) -> pd.DataFrame:
     point = steps["point"].to_numpy()
     label = steps["probability"].transpose("step", "state").to_numpy().argmax(axis=1)
     trusted = np.asarray(steps.get("wrong_link", np.zeros(len(point)))) < 0.5
-    error = _relative_errors(tracks)
+    error = relative_errors(idata, tracks)
 
     # A step beside a switch may hold some of the other state's motion.
     switch = (np.diff(label) != 0) & (np.diff(point) == 1)
@@ -40,13 +40,6 @@ def segment_table(idata: xr.DataTree) -> pd.DataFrame:
         for k, state in enumerate(states)
     ]
     return _table(tracks, point, label, states, molecules)
-
-
-def _relative_errors(tracks: Tracks) -> np.ndarray:
-    """(points, dims) each point's localization error over that of a typical one."""
-    if tracks.errors is None:
-        return np.ones(tracks.positions.shape)
-    return tracks.errors / np.median(tracks.errors[:, :2])
 
 
 def _table(
