@@ -29,22 +29,22 @@ def block_likelihoods(
     result = np.zeros((len(first), curves))
     factor = np.empty((longest, longest, curves))  # its diagonal holds reciprocals
     log_diagonal, residual = np.empty((longest, curves)), np.empty((longest, curves))
-    time, variance = np.zeros(longest + 1, np.int64), np.full(longest + 1, -1.0)
+    time, variance = np.zeros(longest + 1, np.int64), np.full((longest + 1, curves), -1.0)
     value = np.empty(curves)
     kept = 0
     for block in range(len(first)):
         start = first[block]
-        if noise[start] != variance[0]:
+        if noise[start] != variance[0, 0]:
             kept, variance[0] = 0, noise[start]
         for i in range(length[block]):
             end = start + i + 1
             if (
                 i >= kept
                 or frames[end] - frames[start] != time[i + 1]
-                or noise[end] != variance[i + 1]
+                or noise[end] != variance[i + 1, 0]
             ):
                 kept, time[i + 1], variance[i + 1] = i + 1, frames[end] - frames[start], noise[end]
-                _add_row(factor, i, time, variance, msd, value)
+                add_row(factor, i, time, variance, msd, value)
                 for c in range(curves):
                     log_diagonal[i, c] = np.log(factor[i, i, c])
             value[:] = positions[end] - positions[end - 1]
@@ -58,7 +58,7 @@ def block_likelihoods(
 
 
 @kernel
-def _add_row(
+def add_row(
     factor: np.ndarray,
     i: int,
     time: np.ndarray,
@@ -66,12 +66,14 @@ def _add_row(
     msd: np.ndarray,
     value: np.ndarray,
 ) -> None:
+    """Extend the factors by link ``i``, from the points' ``time`` and (points, curves) noise."""
     for j in range(i + 1):
         outer, inner = time[i + 1] - time[j], abs(time[i] - time[j + 1])
         starts, ends = time[i] - time[j], time[i + 1] - time[j + 1]
-        shared = variance[i] + variance[i + 1] if j == i else -variance[i] * (j == i - 1)
+        before, after = (1.0, 1.0) if j == i else (-1.0 * (j == i - 1), 0.0)
         for c in range(len(value)):
-            value[c] = (msd[outer, c] + msd[inner, c] - msd[starts, c] - msd[ends, c]) / 2 + shared
+            value[c] = (msd[outer, c] + msd[inner, c] - msd[starts, c] - msd[ends, c]) / 2
+            value[c] += before * variance[i, c] + after * variance[i + 1, c]
         for k in range(j):
             for c in range(len(value)):
                 value[c] -= factor[i, k, c] * factor[j, k, c]

@@ -34,12 +34,13 @@ class Molecules(NamedTuple):
 
     Attributes:
         size: the MSD along one axis in one frame, as a geometric mean.
-        exponents_differ: whether the molecules show exponents of their own.
+        exponents_differ, sizes_differ: whether the molecules show values of their own.
     """
 
     size: np.ndarray
     exponent: np.ndarray
-    exponents_differ: bool
+    exponents_differ: bool = False
+    sizes_differ: bool = False
 
 
 def own_motion(
@@ -55,7 +56,7 @@ def own_motion(
     size, exponent = np.full((2, tracks.n_tracks), [[state.size], [state.exponent]])
     links = links[tracks.frames[links + 1] - tracks.frames[links] <= LONGEST_LINK]
     if not len(links):
-        return Molecules(size, exponent, False)
+        return Molecules(size, exponent)
     grid = _Grid.around(state, free_exponent and state.curve is None)
     blocks = _Blocks.cut(tracks, links, error, state)
     # Each part is spread evenly over the data, so that the first can stand for all in the prior.
@@ -71,7 +72,7 @@ def own_motion(
         size[track] *= np.exp(by_size @ _LOG_SIZES / total)
         if differ:
             exponent[track] = (size_prior @ likelihood) @ (exponent_prior * grid.exponents) / total
-    return Molecules(size, exponent, differ)
+    return Molecules(size, exponent, differ, size_prior @ _LOG_SIZES**2 > _LEAST_WIDTH**2)
 
 
 @dataclass(frozen=True)

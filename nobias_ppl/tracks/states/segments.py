@@ -7,7 +7,9 @@ import xarray as xr
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.states.filmed_motion import FilmedMotion, filmed_motions, relative_errors
 from nobias_ppl.tracks.states.molecules import Molecules, own_motion
+from nobias_ppl.tracks.states.own_labels import own_probabilities
 
+_ROUNDS = 2
 _FRAMES_TO_MOVE = 10
 
 
@@ -15,7 +17,8 @@ def segment_table(idata: xr.DataTree) -> pd.DataFrame:
     """One row for each stay of a track in a state, as in ``segments.csv``.
 
     A segment starts on the frame where the last one ends, and together they cover the track. A
-    track with no step in the fit has none.
+    track with no step in the fit has none. Where the molecules of a state differ, the steps are
+    labelled again with each molecule's own motion, so a few may differ from ``steps.csv``.
 
     Returns:
         The columns `file`, `track`, `first_frame`, `last_frame`, `state`, `motion`, `K` and
@@ -29,17 +32,32 @@ def segment_table(idata: xr.DataTree) -> pd.DataFrame:
     states = filmed_motions(idata, tracks)
     point = steps["point"].to_numpy()
     label = steps["probability"].transpose("step", "state").to_numpy().argmax(axis=1)
-    trusted = np.asarray(steps.get("wrong_link", np.zeros(len(point)))) < 0.5
-    error = relative_errors(idata, tracks)
+    trusted = np.zeros(len(tracks.frames), bool)
+    trusted[point] = np.asarray(steps.get("wrong_link", 0)) < 0.5
+    errors, has_kinds = relative_errors(idata, tracks), "motion" in idata["states"]
 
-    # A step beside a switch may hold some of the other state's motion.
-    switch = (np.diff(label) != 0) & (np.diff(point) == 1)
-    clean = trusted & ~np.append(switch, False) & ~np.append(False, switch)
-    molecules = [
-        own_motion(tracks, point[clean & (label == k)], error, state, "motion" in idata["states"])
-        for k, state in enumerate(states)
-    ]
+    def estimate(label: np.ndarray) -> list[Molecules]:
+        # A step beside a switch may hold some of the other state's motion.
+        switch = (np.diff(label) != 0) & (np.diff(point) == 1)
+        clean = trusted[point] & ~np.append(switch, False) & ~np.append(False, switch)
+        return [
+            own_motion(tracks, point[clean & (label == k)], errors, state, has_kinds)
+            for k, state in enumerate(states)
+        ]
+
+    molecules = estimate(label)
+    if len(states) > 1 and any(own.exponents_differ or own.sizes_differ for own in molecules):
+        chain = _mean(idata, "occupancy"), _mean(idata, "transition_matrix")
+        for _ in range(_ROUNDS):
+            found = own_probabilities(tracks, trusted, errors, states, molecules, *chain)
+            label = found[point].argmax(axis=1)
+            molecules = estimate(label)
     return _table(tracks, point, label, states, molecules)
+
+
+def _mean(idata: xr.DataTree, name: str) -> np.ndarray:
+    """Of probabilities, kept positive so that no path through the states is impossible."""
+    return np.maximum(idata["states"][name].mean(("chain", "draw")).to_numpy(), 1e-9)
 
 
 def _table(

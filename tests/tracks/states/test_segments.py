@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import groupby, product
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 from nobias_ppl.tracks.states import molecules
 from nobias_ppl.tracks.states.block_likelihood import block_likelihoods
+from nobias_ppl.tracks.states.filmed_motion import FilmedMotion
+from nobias_ppl.tracks.states.own_labels import own_probabilities
 from nobias_ppl.tracks.states.segments import segment_table
 
 RELEASED = Path(__file__).parents[2] / "fixtures/released_v1"
@@ -71,6 +74,45 @@ def test_blocks_have_the_dense_gaussian_likelihood_whatever_came_before_them():
             covariance = difference @ (path + np.diag(noise[points])) @ difference.T
             dense = stats.multivariate_normal(cov=covariance).logpdf(np.diff(positions[points]))
             assert value - n * np.log(2 * np.pi) / 2 == pytest.approx(dense)
+
+
+def test_own_labels_are_those_of_enumerating_every_path():
+    rng = np.random.default_rng(0)
+    tracks, _ = simulate([0.2], n_tracks=2, n_steps=8, frame_interval=1)
+    frames = np.r_[np.arange(9), 0, 1, 2, 4, 5, 6, 9, 10, 11]
+    tracks, trusted = replace(tracks, frames=frames), np.arange(18) != 13
+    errors = np.r_[np.ones((9, 2)), rng.uniform(0.5, 2, (9, 2))]
+    axes, error = np.array([1.3, 0.7]), np.array([0.2, 0.3])
+    size, exponent = np.array([[0.2, 0.3], [0.5, 0.9]]), np.array([[0.5, 0.7], [1.5, 1.2]])
+    initial, matrix = np.array([0.3, 0.7]), np.array([[0.8, 0.2], [0.3, 0.7]])
+    states = [FilmedMotion("fractional", 1, 1, None, axes, error, 0)] * 2
+    own = list(map(molecules.Molecules, size, exponent))
+    found = own_probabilities(tracks, trusted, errors, states, own, initial, matrix)
+
+    def stay(points, k, track):
+        t, a, difference = frames[points], exponent[k, track], np.diff(np.eye(len(points)), axis=0)
+        path = -size[k, track] * np.abs(t - t[:, None]) ** a / 2
+        density = 1.0
+        for axis in range(2):
+            noise = np.diag((error[axis] * errors[points, axis]) ** 2)
+            law = stats.multivariate_normal(
+                cov=difference @ (axes[axis] * path + noise) @ difference.T
+            )
+            density *= law.pdf(np.diff(tracks.positions[points, axis]))
+        return density
+
+    for track in range(2):
+        links, total = 9 * track + np.arange(8), np.zeros((8, 2))
+        spans = np.diff(frames)[links]
+        for path in product(range(2), repeat=8):
+            weight = initial[path[0]]
+            for before, after, span in zip(path, path[1:], spans[1:], strict=False):
+                weight *= np.linalg.matrix_power(matrix, span)[before, after]
+            for (k, counts), run in groupby(range(8), lambda i: (path[i], trusted[links[i]])):  # noqa: B023
+                run = links[list(run)]
+                weight *= stay(np.append(run, run[-1] + 1), k, track) if counts else 1
+            total[np.arange(8), path] += weight
+        np.testing.assert_allclose(found[links], total / total[0].sum(), atol=1e-9)
 
 
 @pytest.mark.parametrize("dims", [1, 2, 3])
