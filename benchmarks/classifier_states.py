@@ -6,10 +6,9 @@ import numpy as np
 
 from benchmarks.common import markdown_table, save_page, save_results
 from nobias_ppl.classifier.kinds import TYPES
-from nobias_ppl.classifier.pooling import judge
+from nobias_ppl.classifier.pooling import decide, pool
 from nobias_ppl.classifier.states import classify_states
-from nobias_ppl.classifier.training.experiments import cut_experiment
-from nobias_ppl.classifier.training.train_pooling import known_states
+from nobias_ppl.classifier.training.experiments import known_states
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.fit import fit_tracks
 from nobias_ppl.tracks.simulate.anomalous import Motion, simulate_mixture
@@ -42,11 +41,11 @@ BROWNIAN_DESIGNS = (
     (400, 50, 0.1, 0.01),
 )
 HELD_OUT_SEED = 1000  # The shipped weights come from seed 0.
-HELD_OUT_EXPERIMENTS = 50
+HELD_OUT = {"camera": 150, "paper": 80}
+BANDS = (0, 0.6, 0.8, 0.9, 0.97, 1)
 
 
 def fitted_states(tracks: Tracks, model: str, **sampling: Any) -> list[dict[str, Any]]:
-    # One core, because TensorFlow is loaded and the sampler must not fork.
     idata = fit_tracks(tracks, model=model, cores=1, random_seed=1, progressbar=False, **sampling)
     states = summary_dict(idata)["states"]
     return [
@@ -83,18 +82,14 @@ def brownian_states() -> dict[str, list[dict[str, Any]]]:
     return results
 
 
-def held_out_states() -> dict[str, Any]:
-    experiments = (cut_experiment(HELD_OUT_SEED, index) for index in range(HELD_OUT_EXPERIMENTS))
-    states = known_states(experiments)
-    answers = [judge(evidence) for evidence, _ in states]
-    truth = np.array([motion.kind for _, motion in states])
-    verdict = np.array([answer["diffusion_type"] for answer in answers])
-    probabilities = np.array([list(answer["type_probabilities"].values()) for answer in answers])
+def held_out_states(model: str) -> dict[str, Any]:
+    experiments = (known_states(HELD_OUT_SEED, index, model) for index in range(HELD_OUT[model]))
+    states = [state for found in experiments for state in found if state.cut == model]
+    probabilities, alpha = map(np.array, zip(*(pool(s.evidence) for s in states), strict=True))
+    truth = np.array([state.motion.kind for state in states])
+    verdict = np.array([decide(row) for row in probabilities])
     confidence, right = probabilities.max(axis=1), np.array(TYPES)[probabilities.argmax(1)] == truth
-    bands = np.digitize(confidence, (0.8, 0.95))
-    errors = [
-        abs(a["alpha"] - motion.alpha) for a, (_, motion) in zip(answers, states, strict=True)
-    ]
+    bands = np.digitize(confidence, BANDS[1:-1])
     return {
         "verdicts": [
             {"Truth": kind, **{name: np.sum(verdict[truth == kind] == name) for name in VERDICTS}}
@@ -102,22 +97,23 @@ def held_out_states() -> dict[str, Any]:
         ],
         "calibration": [
             {
-                "Highest probability": name,
-                "States": np.sum(bands == band),
-                "Mean probability": confidence[bands == band].mean(),
+                "Highest probability": f"{BANDS[band]} to {BANDS[band + 1]}",
+                "States": len(stated := confidence[bands == band]),
+                "Mean probability": stated.mean(),
                 "Share right": right[bands == band].mean(),
+                "Its standard error, if calibrated": np.sqrt(stated @ (1 - stated)) / len(stated),
             }
-            for band, name in enumerate(("under 0.8", "0.8 to 0.95", "over 0.95"))
+            for band in np.unique(bands)
         ],
-        "alpha_error": np.mean(errors),
+        "alpha_error": np.abs(alpha - [state.motion.alpha for state in states]).mean(),
     }
 
 
 def mixture_rows(name: str, found: dict[str, list[dict[str, Any]]]) -> list[dict[str, Any]]:
     rows = []
     for index, (motion, published) in enumerate(MIXTURES[name]):
-        rows.append((index, "truth", motion.D, motion.kind, motion.alpha, [None] * 4))
-        rows.append((index, "published", None, TYPES[np.argmax(published)], None, published))
+        rows.append((index, "truth", motion.D, motion.kind, motion.alpha, [None] * 5))
+        rows.append((index, "published", None, TYPES[np.argmax(published)], None, (*published, None)))
     for model, states in found.items():
         for index, state in enumerate(states):
             shares = [round(100 * p, 1) for p in state["type_probabilities"].values()]
@@ -134,7 +130,7 @@ def main() -> None:
         {
             "mixtures": paper_mixtures(),
             "brownian": brownian_states(),
-            "held_out": held_out_states(),
+            "held_out": {model: held_out_states(model) for model in MODELS},
         },
     )
     blocks = [
@@ -157,19 +153,23 @@ def main() -> None:
         }
         for model, states in results["brownian"].items()
     ]
-    held_out = results["held_out"]
     blocks += [
         "## Purely Brownian data",
         "20 simulations of 2 to 4 states, with full blur and 10 to 40 nm of noise, each fitted "
         "with one chain of 100 draws. The target is at most 5% of states called anomalous.",
         markdown_table(false_alarms),
         "## Random experiments",
-        f"{HELD_OUT_EXPERIMENTS} fresh experiments from the distribution that pooling was fitted "
-        "on. The counts are of inferred states with enough data to be judged. The mean absolute "
-        f"error of α is {held_out['alpha_error']:.3f}.",
-        markdown_table(held_out["verdicts"]),
-        markdown_table(held_out["calibration"]),
+        "Fresh experiments from the distribution that pooling was fitted on. The counts are of "
+        "inferred states with enough data to be judged, and a state's truth is the commonest true "
+        "motion among its steps.",
     ]
+    for model, found in results["held_out"].items():
+        blocks += [
+            f"### {HELD_OUT[model]} experiments, cut by the {model} model",
+            markdown_table(found["verdicts"]),
+            markdown_table(found["calibration"]),
+            f"The mean absolute error of α is {found['alpha_error']:.3f}.",
+        ]
     save_page(NAME, "Classifying inferred states", blocks)
 
 

@@ -1,5 +1,6 @@
 """The recurrent network on tracks from andi-datasets, which it was neither trained nor tuned on."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ from benchmarks.common import RESULTS, markdown_table, save_page, save_results, 
 from nobias_ppl.classifier.kinds import TYPES
 from nobias_ppl.classifier.whole_tracks import classify_tracks
 from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
 NAME = "classifier_tracks"
 COLUMNS = [f"p_{name}" for name in TYPES]
+WAYS = {"told": "Told noise and exposure", "told_noise_only": "Told noise only", "blind": "Blind"}
+RADII = (1, 2, 4)
 # Steps, noise, the accuracy that we aim for, and that of the original NOBIAS network.
 CASES = (
     (40, 0.0, 91.5, 81.9),
@@ -53,11 +57,13 @@ def score(data: Any, steps: int, noise: float, **camera: float) -> dict[str, Any
     positions = (data["clean"] + noise * data["unit_noise"])[:, : steps + 1]
     probabilities, alpha = classify(positions, **camera)
     truth, called = data["label"], probabilities.argmax(axis=1)
-    confusion = np.array([np.bincount(called[truth == kind], minlength=4) for kind in range(4)])
+    confusion = np.array([np.bincount(called[truth == kind], minlength=5) for kind in range(4)])
+    free = probabilities[:, :4] / probabilities[:, :4].sum(axis=1, keepdims=True)
     superdiffusive = (truth == 1) & (data["alpha"] > 1)
     return {
         "accuracy": 100 * np.mean(called == truth),
-        "calibration_error": 100 * calibration_error(probabilities, truth),
+        "accuracy_among_four": 100 * np.mean(free.argmax(axis=1) == truth),
+        "calibration_error": 100 * calibration_error(free, truth),
         "alpha_error": np.abs(alpha - data["alpha"]).mean(),
         "superdiffusive_fbm_recall": 100 * np.mean(called[superdiffusive] == 1),
         "confusion": 100 * confusion / confusion.sum(axis=1, keepdims=True),
@@ -91,11 +97,28 @@ def measure() -> dict[str, Any]:
         name: 100 * np.mean(classify(data["bm_blur"], **camera)[0].argmax(axis=1) == 0)
         for name, camera in cameras.items()
     }
-    return {"cases": cases, "misstated_noise": misstated, "blurred_bm_called_bm": blurred}
+    return {
+        "cases": cases,
+        "misstated_noise": misstated,
+        "blurred_bm_called_bm": blurred,
+        "corrals": [corrals(steps) for steps in (10, 20, 40, 100)],
+    }
+
+
+def corrals(steps: int) -> dict[str, Any]:
+    row: dict[str, Any] = {"Steps": steps}
+    for radius in RADII:
+        camera = {"frame_interval": 1, "localization_error": 0.2}
+        tracks, _ = simulate_tracks(
+            [0.5], radius=[radius], n_tracks=1000, n_steps=steps, random_seed=1, **camera
+        )
+        table = classify_tracks(replace(tracks, localization_error=0.2))
+        row[f"Radius {radius}"] = 100 * (table["most_probable"] == "confined").mean()
+    return row
 
 
 def plot_confusion(cases: list[dict[str, Any]]) -> None:
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    figure = Figure(figsize=(11, 3.2), layout="constrained")
     shown = [case for case in cases if case["original"]]
     for axes, case in zip(figure.subplots(1, len(shown)), shown, strict=True):
         confusion = np.array(case["told"]["confusion"])
@@ -103,7 +126,7 @@ def plot_confusion(cases: list[dict[str, Any]]) -> None:
         for (row, column), share in np.ndenumerate(confusion):
             ink = "white" if share > 50 else "black"
             axes.text(column, row, f"{share:.1f}", ha="center", va="center", color=ink)
-        axes.set(xticks=range(4), xticklabels=TYPES, yticks=range(4), yticklabels=TYPES)
+        axes.set(xticks=range(5), xticklabels=TYPES, yticks=range(4), yticklabels=TYPES[:4])
         axes.set(xlabel="Called (%)", ylabel="Truth", title=f"40 steps, noise {case['noise']:g}")
     figure.savefig(RESULTS / f"{NAME}.png", dpi=110)
 
@@ -115,9 +138,10 @@ def main() -> None:
         {
             "Steps": case["steps"],
             "Noise": case["noise"],
-            "Told noise and exposure": case["told"]["accuracy"],
-            "Told noise only": case["told_noise_only"]["accuracy"],
-            "Blind": case["blind"]["accuracy"],
+            **{
+                heading: [case[way]["accuracy"], case[way]["accuracy_among_four"]]
+                for way, heading in WAYS.items()
+            },
             "Target": case["target"],
             "Original network": case["original"],
         }
@@ -142,17 +166,24 @@ def main() -> None:
         "of a track's RMS step. An accuracy has a sampling error of about 0.5 points. The figures "
         "for the original NOBIAS network were measured separately, on the same tracks.",
         "## Accuracy (%)",
+        "The set has no confined tracks. Each cell gives the accuracy of `most_probable`, where "
+        "a call of confinement is an error, and then that of the likeliest of the other four types.",
         markdown_table(accuracy),
         "## Confusion, told the noise and exposure",
         "The counterpart of Figure S2 in the NOBIAS paper.",
         f"![Confusion matrices]({NAME}.png)",
         "## Calibration and exponent",
-        "Each cell gives the figure when told the noise and exposure, then when blind.",
+        "Each cell gives the figure when told the noise and exposure, then when blind. "
+        "Calibration is among the set's four types.",
         markdown_table(quality),
         "## Accuracy (%) at 40 steps and noise 0.5, when the stated noise is wrong",
         markdown_table([{f"× {key}": value for key, value in results["misstated_noise"].items()}]),
         "## Fully blurred BM called BM (%), of 2,000 tracks",
         markdown_table([results["blurred_bm_called_bm"]]),
+        "## Confined tracks called confined (%)",
+        "1,000 tracks a cell from our own simulator, fully blurred, with the camera stated. The "
+        "radius of the disc, and the noise of 0.2, are in units of a free step along one axis.",
+        markdown_table(results["corrals"]),
     ]
     save_page(NAME, "Classifying whole tracks", blocks)
 

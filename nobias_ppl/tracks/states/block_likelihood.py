@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nobias_ppl.inference.jit import kernel
+from nobias_ppl.inference.jit import kernel, leaf
 
 
 @kernel
@@ -57,7 +57,7 @@ def block_likelihoods(
     return result
 
 
-@kernel
+@leaf
 def add_row(
     factor: np.ndarray,
     i: int,

@@ -6,7 +6,7 @@ Given those, a link is normal, with its mean and variance set by the earlier lin
 
 import numpy as np
 
-from nobias_ppl.inference.jit import kernel
+from nobias_ppl.inference.jit import inner, kernel
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.states.block_likelihood import add_row
 from nobias_ppl.tracks.states.filmed_motion import FilmedMotion
@@ -81,20 +81,21 @@ def _all_pieces(
     """
     n_states, dims = axes.shape
     result = np.zeros((len(positions), n_states))
-    msd = np.empty((shapes.shape[1], n_states * dims))
+    msd = np.zeros((shapes.shape[1], n_states * dims))
     for piece in range(len(pieces)):
         first, last = pieces[piece]
         for k in range(n_states):
             for axis in range(dims):
-                msd[:, k * dims + axis] = size[piece, k] * axes[k, axis] * shapes[row[piece, k]]
+                scale = size[piece, k] * axes[k, axis]
+                for lag in range(len(msd)):
+                    msd[lag, k * dims + axis] = scale * shapes[row[piece, k], lag]
         at = slice(first, last + 1)
         density = _densities(positions[at], frames[at], errors[at], trusted[at], msd, noise)
-        spans = np.minimum(np.diff(frames[at]), len(transitions)) - 1
-        _smooth(density, initial, transitions, spans, result[first:last])
+        _smooth(density, initial, transitions, frames[at], result[first:last])
     return result
 
 
-@kernel
+@inner
 def _densities(
     positions: np.ndarray,
     frames: np.ndarray,
@@ -106,8 +107,8 @@ def _densities(
     """(links, states, ages) each link's density, given that many earlier links of its stay."""
     n_links, (n_states, dims), lanes = len(frames) - 1, noise.shape, msd.shape[1]
     scores = np.zeros((n_links, n_states, MEMORY))
-    factor, value = np.empty((MEMORY, MEMORY, lanes)), np.empty(lanes)
-    log_diagonal, residual = np.empty((MEMORY, lanes)), np.empty((MEMORY, lanes))
+    factor, value = np.zeros((MEMORY, MEMORY, lanes)), np.zeros(lanes)
+    log_diagonal, residual = np.zeros((MEMORY, lanes)), np.zeros((MEMORY, lanes))
     time, variance = np.zeros(MEMORY + 1, np.int64), np.zeros((MEMORY + 1, lanes))
     kept = 0
     for start in range(n_links):
@@ -130,6 +131,10 @@ def _densities(
                 add_row(factor, i, time, variance, msd, value)
                 for lane in range(lanes):
                     log_diagonal[i, lane] = np.log(factor[i, i, lane])
+            # Where a wrong link or a long gap cuts the memory, this serves all greater ages.
+            cut = (
+                start == 0 or not trusted[start - 1] or frames[end] - frames[start - 1] >= len(msd)
+            )
             for k in range(n_states):
                 score = 0.0
                 for axis in range(dims):
@@ -139,59 +144,64 @@ def _densities(
                         surprise -= factor[i, j, lane] * residual[j, lane]
                     residual[i, lane] = surprise * factor[i, i, lane]
                     score += log_diagonal[i, lane] - residual[i, lane] ** 2 / 2
-                # Where a wrong link or a long gap cuts the memory, this serves all greater ages.
-                if (
-                    start == 0
-                    or not trusted[start - 1]
-                    or frames[end] - frames[start - 1] >= len(msd)
-                ):
-                    scores[end - 1, k, i:] = score
-                else:
-                    scores[end - 1, k, i] = score
+                for age in range(i, MEMORY if cut else i + 1):
+                    scores[end - 1, k, age] = score
     for link in range(n_links):
-        best = scores[link].max()
+        best = -np.inf
+        for k in range(n_states):
+            for age in range(MEMORY):
+                best = max(best, scores[link, k, age])
         for k in range(n_states):
             for age in range(MEMORY):
                 scores[link, k, age] = np.exp(max(scores[link, k, age] - best, -50))
     return scores
 
 
-@kernel
+@inner
 def _smooth(
     density: np.ndarray,
     initial: np.ndarray,
     transitions: np.ndarray,
-    spans: np.ndarray,
+    frames: np.ndarray,
     result: np.ndarray,
 ) -> None:
     """The forward and backward passes, over pairs of state and age."""
     n_links, n_states, _ = density.shape
-    forward = np.zeros_like(density)
-    forward[0, :, 0] = initial
+    forward = np.zeros((n_links + 1, n_states, MEMORY))
+    for k in range(n_states):
+        forward[0, k, 0] = initial[k]
     for link in range(n_links):
-        now = forward[link]
-        now *= density[link]
-        now /= now.sum()
-        if link + 1 < n_links:
-            matrix = transitions[spans[link + 1]]
-            for k in range(n_states):
-                for age in range(MEMORY):
-                    forward[link + 1, k, min(age + 1, MEMORY - 1)] += now[k, age] * matrix[k, k]
-                total = now[k].sum()
-                for to in range(n_states):
-                    forward[link + 1, to, 0] += total * matrix[k, to] * (to != k)
-    backward, ahead = np.ones((n_states, MEMORY)), np.empty((n_states, MEMORY))
+        total = 0.0
+        for k in range(n_states):
+            for age in range(MEMORY):
+                forward[link, k, age] *= density[link, k, age]
+                total += forward[link, k, age]
+        span = frames[min(link + 2, n_links)] - frames[link + 1]
+        matrix = transitions[min(span, len(transitions)) - 1]
+        for k in range(n_states):
+            share = 0.0
+            for age in range(MEMORY):
+                forward[link, k, age] /= total
+                share += forward[link, k, age]
+                forward[link + 1, k, min(age + 1, MEMORY - 1)] += (
+                    forward[link, k, age] * matrix[k, k]
+                )
+            for to in range(n_states):
+                forward[link + 1, to, 0] += share * matrix[k, to] * (to != k)
+    backward, ahead = np.zeros((n_states, MEMORY)), np.zeros((n_states, MEMORY))
     for link in range(n_links - 1, -1, -1):
         total = 0.0
         for k in range(n_states):
             for age in range(MEMORY):
+                if link == n_links - 1:
+                    backward[k, age] = 1
                 result[link, k] += forward[link, k, age] * backward[k, age]
             total += result[link, k]
         for k in range(n_states):
             result[link, k] /= total
             for age in range(MEMORY):
                 ahead[k, age] = backward[k, age] * density[link, k, age] / total
-        matrix = transitions[spans[link]]
+        matrix = transitions[min(frames[link + 1] - frames[link], len(transitions)) - 1]
         for k in range(n_states):
             leaving = 0.0
             for to in range(n_states):

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 from itertools import groupby, product
 from pathlib import Path
 
@@ -89,7 +90,9 @@ def test_own_labels_are_those_of_enumerating_every_path():
     own = list(map(molecules.Molecules, size, exponent))
     found = own_probabilities(tracks, trusted, errors, states, own, initial, matrix)
 
-    def stay(points, k, track):
+    @cache
+    def stay(first, last, k, track):
+        points = np.arange(first, last + 1)
         t, a, difference = frames[points], exponent[k, track], np.diff(np.eye(len(points)), axis=0)
         path = -size[k, track] * np.abs(t - t[:, None]) ** a / 2
         density = 1.0
@@ -110,7 +113,7 @@ def test_own_labels_are_those_of_enumerating_every_path():
                 weight *= np.linalg.matrix_power(matrix, span)[before, after]
             for (k, counts), run in groupby(range(8), lambda i: (path[i], trusted[links[i]])):  # noqa: B023
                 run = links[list(run)]
-                weight *= stay(np.append(run, run[-1] + 1), k, track) if counts else 1
+                weight *= stay(run[0], run[-1] + 1, k, track) if counts else 1
             total[np.arange(8), path] += weight
         np.testing.assert_allclose(found[links], total / total[0].sum(), atol=1e-9)
 
