@@ -31,7 +31,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         return
     recurrent, states = load_weights(args.out / "network.npz"), []
     for cut, share in _EXPERIMENTS.items():
-        # A single chain runs in this process, so nothing forks after TensorFlow has loaded.
         for index in range(count := round(share * args.experiments)):
             states += known_states(args.seed, index, cut, recurrent)
         print(f"Cut {count} experiments by the {cut}: {len(states)} states so far.", flush=True)

@@ -15,7 +15,7 @@ from nobias_ppl.errors import InputError
 
 
 def import_keras() -> ModuleType:
-    """Import late, because it takes seconds and TensorFlow does not survive a fork."""
+    """Import late, because it takes seconds."""
     if not (find_spec("keras") and find_spec("tensorflow")):
         raise InputError("Training needs TensorFlow and Keras: pip install 'nobias_ppl[rnn]'")
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")

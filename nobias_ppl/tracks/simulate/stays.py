@@ -7,9 +7,10 @@ earlier ones, in a new corral, or in a new direction.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import fft
+
+from nobias_ppl.inference.jit import inline, kernel
 
 _GRIDS = np.arange(24, 49)  # The numbers of cells into which a fractional frame may be cut.
 _CELLS_AT_ONCE = 1_000_000
@@ -102,7 +103,7 @@ def add_fractional(
             _add_cells(path, increments, first[rows], stop[rows], cells, exposed)
 
 
-@numba.njit(cache=True)
+@kernel
 def _add_cells(
     path: Path,
     increments: np.ndarray,
@@ -120,7 +121,7 @@ def _add_cells(
                 path.blur[point, axis] += move * max(1 - (within + 1) / exposed, 0)
 
 
-@numba.njit(cache=True)
+@kernel
 def add_directed(path: Path, times: np.ndarray, velocity: np.ndarray, shutter: float) -> None:
     """Runs at ``velocity``, (stays, dims) in µm a frame."""
     for stay in range(len(times)):
@@ -134,7 +135,7 @@ def add_directed(path: Path, times: np.ndarray, velocity: np.ndarray, shutter: f
             now = until
 
 
-@numba.njit(cache=True)
+@kernel
 def add_confined(
     path: Path,
     times: np.ndarray,
@@ -175,7 +176,7 @@ def add_confined(
             now = until
 
 
-@numba.njit(inline="always")
+@inline
 def _next_piece(now: float, end: float, shutter: float) -> tuple[int, float, bool]:
     """The frame of ``now``, when the stay ends or the shutter moves, and whether it is open."""
     point = int(now)
@@ -183,7 +184,7 @@ def _next_piece(now: float, end: float, shutter: float) -> tuple[int, float, boo
     return point, min(point + (shutter if lit else 1.0), end), lit
 
 
-@numba.njit(inline="always")
+@inline
 def _bounce(place: np.ndarray, move: np.ndarray, radius: float) -> None:
     """Move like a billiard ball, which keeps a uniform density exactly uniform."""
     while True:

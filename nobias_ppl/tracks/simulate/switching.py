@@ -8,12 +8,12 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 
 from nobias_ppl.errors import InputError
+from nobias_ppl.inference.jit import kernel
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.simulate import stays
 
@@ -387,7 +387,7 @@ def _wrong_link_offsets(
     return offsets - np.repeat(offsets[starts[:-1]], np.diff(starts), axis=0)
 
 
-@numba.njit(cache=True)
+@kernel
 def _film(
     variance: np.ndarray,
     own: np.ndarray,
