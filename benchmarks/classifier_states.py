@@ -113,7 +113,9 @@ def mixture_rows(name: str, found: dict[str, list[dict[str, Any]]]) -> list[dict
     rows = []
     for index, (motion, published) in enumerate(MIXTURES[name]):
         rows.append((index, "truth", motion.D, motion.kind, motion.alpha, [None] * 5))
-        rows.append((index, "published", None, TYPES[np.argmax(published)], None, (*published, None)))
+        rows.append(
+            (index, "published", None, TYPES[np.argmax(published)], None, (*published, None))
+        )
     for model, states in found.items():
         for index, state in enumerate(states):
             shares = [round(100 * p, 1) for p in state["type_probabilities"].values()]

@@ -7,14 +7,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.common import RESULTS, markdown_table, save_page, save_results, shared_folder
-from nobias_ppl.classifier.kinds import TYPES
+from nobias_ppl.classifier.kinds import FREE_TYPES as TYPES
 from nobias_ppl.classifier.whole_tracks import classify_tracks
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
 NAME = "classifier_tracks"
 COLUMNS = [f"p_{name}" for name in TYPES]
-WAYS = {"told": "Told noise and exposure", "told_noise_only": "Told noise only", "blind": "Blind"}
 RADII = (1, 2, 4)
 # Steps, noise, the accuracy that we aim for, and that of the original NOBIAS network.
 CASES = (
@@ -30,8 +29,8 @@ CASES = (
 )
 
 
-def classify(positions: np.ndarray, **camera: float) -> tuple[np.ndarray, np.ndarray]:
-    """Type probabilities and alpha of (tracks, points, 2) positions, one frame a second."""
+def classify(positions: np.ndarray, **camera: float) -> tuple[np.ndarray, ...]:
+    """Type probabilities, alpha and confinement of (tracks, points, 2) positions."""
     count, points, dims = positions.shape
     tracks = Tracks(
         positions=positions.reshape(-1, dims).astype(float),
@@ -43,7 +42,7 @@ def classify(positions: np.ndarray, **camera: float) -> tuple[np.ndarray, np.nda
         **camera,
     )
     table = classify_tracks(tracks)
-    return table[COLUMNS].to_numpy(), table["alpha"].to_numpy()
+    return table[COLUMNS].to_numpy(), table["alpha"].to_numpy(), table["confinement"].to_numpy()
 
 
 def calibration_error(probabilities: np.ndarray, truth: np.ndarray) -> float:
@@ -55,17 +54,16 @@ def calibration_error(probabilities: np.ndarray, truth: np.ndarray) -> float:
 
 def score(data: Any, steps: int, noise: float, **camera: float) -> dict[str, Any]:
     positions = (data["clean"] + noise * data["unit_noise"])[:, : steps + 1]
-    probabilities, alpha = classify(positions, **camera)
+    probabilities, alpha, confinement = classify(positions, **camera)
     truth, called = data["label"], probabilities.argmax(axis=1)
-    confusion = np.array([np.bincount(called[truth == kind], minlength=5) for kind in range(4)])
-    free = probabilities[:, :4] / probabilities[:, :4].sum(axis=1, keepdims=True)
+    confusion = np.array([np.bincount(called[truth == kind], minlength=4) for kind in range(4)])
     superdiffusive = (truth == 1) & (data["alpha"] > 1)
     return {
         "accuracy": 100 * np.mean(called == truth),
-        "accuracy_among_four": 100 * np.mean(free.argmax(axis=1) == truth),
-        "calibration_error": 100 * calibration_error(free, truth),
+        "calibration_error": 100 * calibration_error(probabilities, truth),
         "alpha_error": np.abs(alpha - data["alpha"]).mean(),
         "superdiffusive_fbm_recall": 100 * np.mean(called[superdiffusive] == 1),
+        "called_confined": 100 * np.mean(confinement > 0.5),
         "confusion": 100 * confusion / confusion.sum(axis=1, keepdims=True),
     }
 
@@ -113,12 +111,12 @@ def corrals(steps: int) -> dict[str, Any]:
             [0.5], radius=[radius], n_tracks=1000, n_steps=steps, random_seed=1, **camera
         )
         table = classify_tracks(replace(tracks, localization_error=0.2))
-        row[f"Radius {radius}"] = 100 * (table["most_probable"] == "confined").mean()
+        row[f"Radius {radius}"] = 100 * (table["confinement"] > 0.5).mean()
     return row
 
 
 def plot_confusion(cases: list[dict[str, Any]]) -> None:
-    figure = Figure(figsize=(11, 3.2), layout="constrained")
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
     shown = [case for case in cases if case["original"]]
     for axes, case in zip(figure.subplots(1, len(shown)), shown, strict=True):
         confusion = np.array(case["told"]["confusion"])
@@ -126,7 +124,7 @@ def plot_confusion(cases: list[dict[str, Any]]) -> None:
         for (row, column), share in np.ndenumerate(confusion):
             ink = "white" if share > 50 else "black"
             axes.text(column, row, f"{share:.1f}", ha="center", va="center", color=ink)
-        axes.set(xticks=range(5), xticklabels=TYPES, yticks=range(4), yticklabels=TYPES[:4])
+        axes.set(xticks=range(4), xticklabels=TYPES, yticks=range(4), yticklabels=TYPES)
         axes.set(xlabel="Called (%)", ylabel="Truth", title=f"40 steps, noise {case['noise']:g}")
     figure.savefig(RESULTS / f"{NAME}.png", dpi=110)
 
@@ -138,10 +136,9 @@ def main() -> None:
         {
             "Steps": case["steps"],
             "Noise": case["noise"],
-            **{
-                heading: [case[way]["accuracy"], case[way]["accuracy_among_four"]]
-                for way, heading in WAYS.items()
-            },
+            "Told noise and exposure": case["told"]["accuracy"],
+            "Told noise only": case["told_noise_only"]["accuracy"],
+            "Blind": case["blind"]["accuracy"],
             "Target": case["target"],
             "Original network": case["original"],
         }
@@ -155,6 +152,9 @@ def main() -> None:
                 case[way]["calibration_error"] for way in ("told", "blind")
             ],
             "Mean absolute error of α": [case[way]["alpha_error"] for way in ("told", "blind")],
+            "Wrongly over 0.5 in `confinement` (%)": [
+                case[way]["called_confined"] for way in ("told", "blind")
+            ],
             "Superdiffusive FBM called FBM (%)": [
                 case[way]["superdiffusive_fbm_recall"] for way in ("told", "blind")
             ],
@@ -166,21 +166,18 @@ def main() -> None:
         "of a track's RMS step. An accuracy has a sampling error of about 0.5 points. The figures "
         "for the original NOBIAS network were measured separately, on the same tracks.",
         "## Accuracy (%)",
-        "The set has no confined tracks. Each cell gives the accuracy of `most_probable`, where "
-        "a call of confinement is an error, and then that of the likeliest of the other four types.",
         markdown_table(accuracy),
         "## Confusion, told the noise and exposure",
         "The counterpart of Figure S2 in the NOBIAS paper.",
         f"![Confusion matrices]({NAME}.png)",
         "## Calibration and exponent",
-        "Each cell gives the figure when told the noise and exposure, then when blind. "
-        "Calibration is among the set's four types.",
+        "Each cell gives the figure when told the noise and exposure, then when blind.",
         markdown_table(quality),
         "## Accuracy (%) at 40 steps and noise 0.5, when the stated noise is wrong",
         markdown_table([{f"× {key}": value for key, value in results["misstated_noise"].items()}]),
         "## Fully blurred BM called BM (%), of 2,000 tracks",
         markdown_table([results["blurred_bm_called_bm"]]),
-        "## Confined tracks called confined (%)",
+        "## Confined tracks whose `confinement` is over 0.5 (%)",
         "1,000 tracks a cell from our own simulator, fully blurred, with the camera stated. The "
         "radius of the disc, and the noise of 0.2, are in units of a free step along one axis.",
         markdown_table(results["corrals"]),

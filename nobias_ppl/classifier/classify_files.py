@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nobias_ppl.classifier.features import SHORTEST
-from nobias_ppl.classifier.kinds import TYPES
+from nobias_ppl.classifier.kinds import FREE_TYPES
 from nobias_ppl.classifier.whole_tracks import classify_tracks
 from nobias_ppl.errors import InputError
 from nobias_ppl.files.result_folder import ResultFolder
@@ -67,7 +67,7 @@ def _write_report(folder: Path, _: None, summary: dict[str, Any]) -> None:
 def _findings(table: pd.DataFrame) -> dict[str, Any]:
     edges = np.arange(21) / 10
     types = {}
-    for name in TYPES:
+    for name in FREE_TYPES:
         alpha = table["alpha"][table["most_probable"] == name]
         types[name] = {
             "n_tracks": len(alpha),
@@ -78,6 +78,7 @@ def _findings(table: pd.DataFrame) -> dict[str, Any]:
     return {
         "n_tracks": len(table),
         "n_classified": table["alpha"].count(),
+        "n_confined": (table["confinement"] > 0.5).sum(),
         "types": types,
         "alpha_bin_edges": edges,
     }
@@ -104,6 +105,7 @@ def _assumptions(tracks: Tracks) -> list[str]:
         notes.append("Only x and y were classified.")
     return [
         *notes,
-        "Every track is matched to one of five types. A stuck particle is called CTRW, FBM or "
-        "confined, and a track that changes state may be called CTRW.",
+        "Every track is matched to one of four types, and the column confinement gives the "
+        "probability that it is confined instead. A confined track is matched to FBM, a stuck "
+        "particle to CTRW or FBM, and a track that changes state may be matched to CTRW.",
     ]

@@ -5,7 +5,8 @@ FBM is split at alpha = 1, so that within a class the exponent has one mode.
 
 import numpy as np
 
-TYPES = ("BM", "FBM", "CTRW", "LW", "confined")
+FREE_TYPES = ("BM", "FBM", "CTRW", "LW")
+TYPES = (*FREE_TYPES, "confined")
 CLASS_TYPES = ("BM", "FBM", "FBM", "CTRW", "LW", "confined")
 ALPHA_RANGES = np.array([(1.0, 1.0), (0.1, 0.9), (1.1, 1.9), (0.1, 0.9), (1.1, 1.9), (0.0, 0.9)])
 RADII = (0.8, 5.0)  # Of the corrals that count as confinement, in free steps along one axis.

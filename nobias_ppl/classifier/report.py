@@ -32,17 +32,21 @@ def classification_content(summary: dict[str, Any]) -> Content:
         for name, found in types.items()
     ]
     header = ["Type", "Tracks where it is most probable", "Mean probability", "Median α"]
+    confined = ""
+    if "n_confined" in summary:
+        confined = f" {summary['n_confined']} are more likely confined than not."
     return Content(
         title="Types of diffusion",
         answer=(
             f"{summary['n_classified']} of {summary['n_tracks']} tracks have 5 steps or more and "
-            f"were classified. The commonest type is {NAMES[commonest]}."
+            f"were classified. The commonest type is {NAMES[commonest]}.{confined}"
         ),
         tables=[Table(header, rows, "Each track's own answer is in tracks.csv.", swatches=True)],
         sections=[Section("Exponents", [Plot("exponents", figure, caption, counts)])],
         methods=(
-            f"Each track of at least 5 steps was classified by the recurrent network of nobias_ppl "
-            f"{summary['package_version']}, which was trained on simulated tracks with motion blur "
-            f"and localization error. The types were {', '.join(NAMES[name] for name in types)}."
+            "Each track of at least 5 steps was classified as Brownian motion, fractional "
+            "Brownian motion, a continuous-time random walk or a Lévy walk by the recurrent "
+            f"network of nobias_ppl {summary['package_version']}, which was trained on simulated "
+            "tracks with motion blur and localization error, with the four types equally common."
         ),
     )

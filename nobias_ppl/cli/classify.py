@@ -23,10 +23,11 @@ def run(args: argparse.Namespace) -> int:
     for warning in summary["warnings"]:
         print(f"Warning: {warning}")
     print(f"Classified {summary['n_classified']} of {summary['n_tracks']} tracks.\n")
-    print("type      most probable for  mean probability")
+    print("type  most probable for  mean probability")
     for name, found in summary["types"].items():
-        print(f"{name:<8}  {found['n_tracks']:>17}  {found['mean_probability']:>16.3f}")
-    print("", *summary["notes"], sep="\n")
+        print(f"{name:<4}  {found['n_tracks']:>17}  {found['mean_probability']:>16.3f}")
+    print(f"\n{summary['n_confined']} of them are more likely confined than not.")
+    print(*summary["notes"], sep="\n")
     if args.focal_depth is not None:
         print("The focal depth plays no part in classifying tracks.")
     print(f"Wrote {args.out / TABLE}.")

@@ -9,14 +9,14 @@ import pytest
 from scipy import stats
 
 from nobias_ppl.classifier import network
-from nobias_ppl.classifier.kinds import TYPES
+from nobias_ppl.classifier.kinds import FREE_TYPES
 from nobias_ppl.classifier.whole_tracks import classify_tracks
 from nobias_ppl.classifier.windows import cut
 from nobias_ppl.cli.main import main
 from nobias_ppl.tracks.simulate.anomalous import Motion, simulate_mixture
 
-PROBABILITIES = [f"p_{name}" for name in TYPES]
-ANSWERS = [*PROBABILITIES, "alpha"]
+PROBABILITIES = [f"p_{name}" for name in FREE_TYPES]
+ANSWERS = [*PROBABILITIES, "alpha", "confinement"]
 
 
 def simulate(motion, n_tracks=200, n_steps=40, exposure=0.0, error=0.0, dims=2):
@@ -58,7 +58,9 @@ def test_each_type_and_its_exponent_are_recognised(kind, alpha):
 
 def test_a_corral_is_told_from_subdiffusion():
     tracks = simulate(Motion("confined", 0.5, radius=2), n_steps=80, exposure=1, error=0.2)
-    assert share_called(tracks, "confined") > 0.85
+    assert classify_tracks(tracks)["confinement"].mean() > 0.85
+    tracks = simulate(Motion("FBM", 0.5, 0.5), n_steps=80, exposure=1, error=0.2)
+    assert classify_tracks(tracks)["confinement"].mean() < 0.15
 
 
 def test_a_stated_camera_keeps_brownian_motion_brownian():
