@@ -16,25 +16,25 @@ tracks, truth = nb.simulate_tracks(
 )
 
 coords = {
-    "component": range(L),
-    "next_component": range(L),
+    "slot": range(L),
+    "next_slot": range(L),
     "axis": ["x", "y"],
     "other_axis": ["x", "y"],
 }
 with pm.Model(coords=coords) as model:
-    weights = nb.StateWeights("weights", concentration=0.1, max_states=L, dims="component")
-    initial = nb.InitialStates("initial", weights, concentration=1, dims="component")
+    weights = nb.StateWeights("weights", concentration=0.1, max_states=L, dims="slot")
+    initial = nb.InitialStates("initial", weights, concentration=1, dims="slot")
     transition = nb.StickyTransitions(
-        "transition", weights, concentration=1, stickiness=5, dims=("component", "next_component")
+        "transition", weights, concentration=1, stickiness=5, dims=("slot", "next_slot")
     )
     covariance = nb.InverseWishart(
         "covariance",
         df=2,
         scale=0.005 * np.eye(2),
         max_states=L,
-        dims=("component", "axis", "other_axis"),
+        dims=("slot", "axis", "other_axis"),
     )
-    mean = nb.StepMeans("mean", covariance, strength=5000, dims=("component", "axis"))
+    mean = nb.StepMeans("mean", covariance, strength=5000, dims=("slot", "axis"))
     nb.GaussianSteps(
         "steps", tracks, initial=initial, transition=transition, mean=mean, covariance=covariance
     )

@@ -21,9 +21,9 @@ tracks = replace(
     tracks, positions=(np.diff(tracks.positions, axis=0, prepend=0) * stretch).cumsum(axis=0)
 )
 
-with pm.Model(coords={"component": range(L)}) as model:
-    weights = nb.StateWeights("weights", 2, L, dims="component")
-    D = pm.LogNormal("D", np.log([0.05, 1]), 1.5, dims="component")
+with pm.Model(coords={"slot": range(L)}) as model:
+    weights = nb.StateWeights("weights", 2, L, dims="slot")
+    D = pm.LogNormal("D", np.log([0.05, 1]), 1.5, dims="slot")
     nu = pm.Gamma("nu", 3, 0.4)
 
     def log_emission(steps):

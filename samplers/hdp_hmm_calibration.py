@@ -29,6 +29,7 @@ QUANTITIES = (
     "covariance",
     "drift",
 )
+STICKINESS = np.array([0.5, 1, 1, 2])
 
 
 def build_model(tracks):
@@ -40,7 +41,7 @@ def build_model(tracks):
             "steps",
             tracks,
             initial=nb.InitialStates("initial", weights, alpha),
-            transition=nb.StickyTransitions("transition", weights, alpha, kappa),
+            transition=nb.StickyTransitions("transition", weights, alpha, kappa * STICKINESS),
             mean=nb.StepMeans("mean", covariance, 2),
             covariance=covariance,
         )
@@ -65,7 +66,7 @@ def observe(step, displacement):
 
 def study(n_tracks=12, n_steps=8):
     model = build_model(layout(n_tracks, n_steps))
-    return Study(model, nb.HDPHMMStep(model=model, sweeps=3), observe, quantities)
+    return Study(model, nb.HDPHMMStep(model=model, sweeps=3, jumps=4), observe, quantities)
 
 
 def planted(bug):
@@ -74,10 +75,7 @@ def planted(bug):
 
     def wrong(rng, counts, weights, hyper):
         tables, overrides = right(rng, counts, weights, hyper)
-        stays = np.diag(counts)
-        np.einsum("ii->i", tables[:-1])[:] += rng.multinomial(
-            overrides, (stays + 1e-9) / (stays + 1e-9).sum()
-        )
+        np.einsum("ii->i", tables[:-1])[:] += overrides
         return tables, overrides
 
     return patch.object(hdp, "draw_tables", wrong) if bug else nullcontext()
@@ -86,7 +84,7 @@ def planted(bug):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--replicates", type=int, default=300)
-    parser.add_argument("--thin", type=int, default=15)
+    parser.add_argument("--thin", type=int, default=6)
     parser.add_argument("--bug", choices=("overrides",))
     args = parser.parse_args()
     with planted(args.bug):

@@ -28,7 +28,10 @@ def fit(tmp_path_factory):
 
 
 def interrupt(command, checkpoint, signal_number):
-    """Signal the whole process group, as a terminal does, once two checkpoints are written."""
+    """Signal the command once two checkpoints are written, and wait until its workers end too.
+
+    Ctrl-C reaches the whole process group. A kill reaches only the parent.
+    """
     with subprocess.Popen(
         [sys.executable, "-c", EAGER, *command],
         stderr=subprocess.PIPE,
@@ -41,8 +44,8 @@ def interrupt(command, checkpoint, signal_number):
             with suppress(FileNotFoundError):
                 written.add(checkpoint.stat().st_mtime_ns)
             time.sleep(0.005)
-        os.killpg(process.pid, signal_number)
-        errors = process.communicate()[1]
+        (os.killpg if signal_number == signal.SIGINT else os.kill)(process.pid, signal_number)
+        errors = process.communicate(timeout=60)[1]
     return process.returncode, errors
 
 

@@ -143,7 +143,7 @@ class StickyTransitions(pm.Continuous):
     rv_type = StickyTransitionsRV
 
     @classmethod
-    def rv_op(cls, *parameters: Any, **options: Any) -> Any:
+    def rv_op(cls, *parameters: Any, rng: Any = None, **options: Any) -> Any:
         weights, stickiness = parameters[0], parameters[-1]
         if stickiness.type.shape not in ((), (None,), weights.type.shape):
             raise UnsupportedModelError(
@@ -151,7 +151,9 @@ class StickyTransitions(pm.Continuous):
                 f"for each of the {weights.type.shape[0]} components."
             )
         signature = "(k),(),(),(k)->(k,k)" if stickiness.ndim else None
-        return StickyTransitionsRV(signature=signature)(*parameters, **options)
+        rng = pt.random.shared_rng(seed=None) if rng is None else rng
+        op = StickyTransitionsRV(signature=signature)
+        return op(*parameters, rng=rng, return_next_rng=True, **options)[1]
 
     @classmethod
     def dist(cls, weights: Any, concentration: Any, stickiness: Any, **kwargs: Any) -> Any:

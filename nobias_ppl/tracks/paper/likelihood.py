@@ -6,6 +6,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType
+from pytensor.graph import graph_replace
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.ops import KernelOp, as_float
@@ -71,6 +72,22 @@ def _by_track(op: TrackRV, table: Any, initial: Any, transition: Any) -> Any:
     )
 
 
+def _chain(initial: Any, transition: Any) -> tuple[Any, Any]:
+    """π₀ and π as tensors that know the number of components."""
+    initial, transition = as_float(initial), as_float(transition)
+    if (initial.ndim, transition.ndim) != (1, 2):
+        raise UnsupportedModelError(
+            "initial must be (components,) and transition (components, components). For "
+            "transitions that differ from point to point, use nb.CameraTracks."
+        )
+    length = initial.type.shape[0] or int(initial.shape[0].eval(mode="FAST_COMPILE"))
+    if any(n not in (None, length) for n in transition.type.shape):
+        raise UnsupportedModelError(f"transition must be {length} × {length}, to match initial.")
+    sized = ((initial, (length,)), (transition, (length, length)))
+    initial, transition = (x if x.type.shape == n else pt.specify_shape(x, n) for x, n in sized)
+    return initial, transition
+
+
 def draw_path(
     rng: np.random.Generator, starts: np.ndarray, initial: np.ndarray, transition: np.ndarray
 ) -> np.ndarray:
@@ -120,8 +137,9 @@ class GaussianSteps(TrackLikelihood):
     gaps. Its ``logp`` has one term for each track with a step.
 
     Args:
-        initial: an ``InitialStates`` variable.
-        transition: a ``StickyTransitions`` variable.
+        initial: (components,) an ``InitialStates`` variable, or any probabilities.
+        transition: (components, components) a ``StickyTransitions`` variable, or any expression
+            whose rows sum to 1.
         covariance: (components, dims, dims) in µm², or (components,) for a variance on each axis.
         mean: (components, dims) in µm. The default is no drift.
     """
@@ -139,19 +157,18 @@ class GaussianSteps(TrackLikelihood):
         mean: Any = None,
         **kwargs: Any,
     ) -> Any:
-        links, initial, covariance = cls.links_of(tracks), as_float(initial), as_float(covariance)
+        links, covariance = cls.links_of(tracks), as_float(covariance)
+        initial, transition = _chain(initial, transition)
         if covariance.ndim == 1:
             covariance = covariance[:, None, None] * np.eye(links.tracks.dims)
         mean = np.zeros((initial.type.shape[0], links.tracks.dims)) if mean is None else mean
-        return cls.draw_on(
-            links, [initial, as_float(transition), as_float(mean), covariance], **kwargs
-        )
+        return cls.draw_on(links, [initial, transition, as_float(mean), covariance], **kwargs)
 
 
 class CustomStepsRV(TrackRV):
     name = "custom_steps"
     step_method = _STEP
-    signature = "(k),(k,k),(n,k),(k,d)->(n,d)"
+    signature = "(k),(k,k),(n,k),(k,d),(n,d)->(n,d)"
     _print_name = ("CustomSteps", "\\operatorname{CustomSteps}")
 
     def rng_fn(self, rng: Any, *parameters: Any) -> Any:
@@ -161,20 +178,26 @@ class CustomStepsRV(TrackRV):
         )
 
 
+def table_at(table: Any, steps: Any, observed: Any) -> Any:
+    """The log emissions, which were written for ``steps``, of the displacements ``observed``."""
+    return graph_replace(table, {steps: as_float(observed)}, strict=False)
+
+
 @register_logp(CustomStepsRV)
 def _custom_logp(
     op: CustomStepsRV, values: Any, rng: Any, size: Any, *inputs: Any, **_: Any
 ) -> Any:
-    initial, transition, table, _D = inputs
-    return _by_track(op, table, initial, transition)
+    initial, transition, table, _D, steps = inputs
+    return _by_track(op, table_at(table, steps, values[0]), initial, transition)
 
 
 class CustomSteps(TrackLikelihood):
     """A hidden Markov model of one-frame steps with your own emissions.
 
     Args:
-        initial: an ``InitialStates`` variable.
-        transition: a ``StickyTransitions`` variable.
+        initial: (components,) an ``InitialStates`` variable, or any probabilities.
+        transition: (components, components) a ``StickyTransitions`` variable, or any expression
+            whose rows sum to 1.
         log_emission: a function from the (steps, dims) displacements in µm, as a tensor, to their
             (steps, components) log densities.
         D: (components,) or (components, dims) in µm²/s, by which states are sorted and reported.
@@ -201,4 +224,4 @@ class CustomSteps(TrackLikelihood):
                 "log_emission must return (steps, components) log densities."
             )
         D = (D if D.ndim == 2 else D[:, None]) * np.ones(links.tracks.dims)
-        return cls.draw_on(links, [as_float(initial), as_float(transition), table, D], **kwargs)
+        return cls.draw_on(links, [*_chain(initial, transition), table, D, steps], **kwargs)

@@ -5,9 +5,20 @@ import pymc as pm
 
 from nobias_ppl.tracks.data import AXES, Tracks
 from nobias_ppl.tracks.hdp.distributions import InitialStates, StateWeights, StickyTransitions
-from nobias_ppl.tracks.hdp.state_cost import state_cost
 from nobias_ppl.tracks.paper.emission_priors import InverseWishart, StepMeans
 from nobias_ppl.tracks.paper.likelihood import GaussianSteps
+
+LEAST_RATE = 50.0
+GAIN_PER_STEP = 1e-3
+
+
+def gamma_rate(n_steps: int) -> float:
+    """The rate of γ's exponential prior, which is roughly the prior odds against one more state.
+
+    Blur and noise make real steps depart from this model, and the evidence for a state that only
+    absorbs that misfit grows in proportion to the data. So in a large set the log odds do too.
+    """
+    return max(LEAST_RATE, float(np.exp(min(GAIN_PER_STEP * n_steps, 600))))  # 600: no overflow
 
 
 def paper_model(
@@ -24,19 +35,18 @@ def paper_model(
     has γ = 0.1, α = 1, and κ = 5, 10 or 100.
     """
     links = GaussianSteps.links_of(tracks)
-    component, axis = np.arange(max_states), AXES[: tracks.dims]
-    coords = {"component": component, "next_component": component, "axis": axis, "other_axis": axis}
+    slot, axis = np.arange(max_states), AXES[: tracks.dims]
+    coords = {"slot": slot, "next_slot": slot, "axis": axis, "other_axis": axis}
     with pm.Model(coords=coords) as model:
         if gamma is None:
-            # Each further state multiplies the prior by about γ. The cap avoids underflow.
-            rate = pm.Data("gamma_rate", np.exp(min(state_cost(links), 600)))
+            rate = pm.Data("gamma_rate", gamma_rate(len(links.point)))
             gamma = pm.Exponential("gamma", rate)
         alpha = pm.LogNormal("alpha", np.log(2), 0.5) if alpha is None else alpha
         kappa = 10 + pm.LogNormal("extra_kappa", np.log(20), 1.5) if kappa is None else kappa
-        weights = StateWeights("weights", gamma, max_states, dims="component")
-        initial = InitialStates("initial", weights, alpha, dims="component")
+        weights = StateWeights("weights", gamma, max_states, dims="slot")
+        initial = InitialStates("initial", weights, alpha, dims="slot")
         transition = StickyTransitions(
-            "transition", weights, alpha, kappa, dims=("component", "next_component")
+            "transition", weights, alpha, kappa, dims=("slot", "next_slot")
         )
 
         # One step's worth of belief, at the small end so that it cannot inflate a slow state.
@@ -44,11 +54,11 @@ def paper_model(
             tracks.dims
         )
         covariance = InverseWishart(
-            "covariance", tracks.dims, scale, max_states, dims=("component", "axis", "other_axis")
+            "covariance", tracks.dims, scale, max_states, dims=("slot", "axis", "other_axis")
         )
         # Blur makes neighbouring steps alike, which free means would take for drifting states.
         strength = pm.Data("mean_strength", float(len(links.point)))
-        mean = StepMeans("mean", covariance, strength, dims=("component", "axis"))
+        mean = StepMeans("mean", covariance, strength, dims=("slot", "axis"))
         GaussianSteps(
             "steps", links, initial=initial, transition=transition, mean=mean, covariance=covariance
         )

@@ -195,7 +195,7 @@ def test_table_counts_have_the_chinese_restaurants_mean():
     rng, weights = np.random.default_rng(6), np.array([0.3, 0.7])
     counts, hyper = (
         np.array([[5000.0, 40], [1, 3], [0, 900]]),
-        hdp.Concentrations(1.0, 2.0, 4.0, 30.0),
+        hdp.Concentrations(1.0, 2.0, 4.0, np.full(2, 30.0)),
     )
     drawn = np.array([hdp.draw_tables(rng, counts, weights, hyper)[0] for _ in range(4000)])
     for (j, k), customers in np.ndenumerate(counts):

@@ -3,6 +3,7 @@
 The matrices are at most 3 × 3, where loops beat calls to LAPACK.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ class NormalInverseWishart(NamedTuple):
 
 
 @inner
-def _cholesky(matrix: np.ndarray) -> np.ndarray:
+def cholesky(matrix: np.ndarray) -> np.ndarray:
     root = np.zeros(matrix.shape)
     for a in range(len(matrix)):
         for b in range(a + 1):
@@ -31,7 +32,7 @@ def _cholesky(matrix: np.ndarray) -> np.ndarray:
 
 
 @inner
-def _invert_lower(lower: np.ndarray) -> np.ndarray:
+def invert_lower(lower: np.ndarray) -> np.ndarray:
     inverse = np.zeros(lower.shape)
     for b in range(len(lower)):
         for a in range(b, len(lower)):
@@ -48,7 +49,7 @@ def whiten(mean: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.nda
     states, dims = mean.shape
     whitener, constant = np.zeros((states, dims, dims + 1)), np.zeros(states)
     for k in range(states):
-        inverse = _invert_lower(_cholesky(covariance[k]))
+        inverse = invert_lower(cholesky(covariance[k]))
         for a in range(dims):
             constant[k] += np.log(inverse[a, a] / np.sqrt(2 * np.pi))
             for b in range(a + 1):
@@ -72,6 +73,24 @@ def log_emissions(steps: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -
                     white += whitener[k, a, b] * steps[t, b]
                 table[t, k] -= white * white
     return table
+
+
+@inner
+def log_prior(
+    prior: NormalInverseWishart, k: int, mean: np.ndarray, covariance: np.ndarray
+) -> float:
+    """The log density of component ``k``'s mean and covariance."""
+    dims, df, strength = mean.shape[1], prior.df[k], prior.strength[k]
+    inverse, root = invert_lower(cholesky(covariance[k])), cholesky(prior.scale[k])
+    density = dims / 2 * (np.log(strength / (2 * np.pi)) - df * np.log(2))
+    for a in range(dims):
+        density += df * np.log(root[a, a]) + (df + dims + 2) * np.log(inverse[a, a])
+        density -= math.lgamma((df - a) / 2) + a / 2 * np.log(np.pi)
+        for b in range(a + 1):
+            for c in range(a + 1):
+                spread = prior.scale[k, b, c] + strength * mean[k, b] * mean[k, c]
+                density -= inverse[a, b] * spread * inverse[a, c] / 2
+    return density
 
 
 @kernel
@@ -100,7 +119,7 @@ def draw_emissions(
                 bartlett[a, b] = rng.standard_normal()
             bartlett[a, a] = np.sqrt(2 * rng.standard_gamma((prior.df[k] + count - a) / 2))
         # Σ⁻¹ = L⁻ᵀ A Aᵀ L⁻¹ is Wishart if L Lᵀ is the scale, so L A⁻ᵀ is a root of Σ.
-        lower, inverse = _cholesky(scale), _invert_lower(bartlett)
+        lower, inverse = cholesky(scale), invert_lower(bartlett)
         for a in range(dims):
             mean[k, a] = total[a] / strength
             for b in range(dims):

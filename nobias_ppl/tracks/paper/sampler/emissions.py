@@ -63,15 +63,19 @@ class ConjugateEmissions:
     def prior(self, point: Point) -> NormalInverseWishart:
         return self._fixed or self._read_prior(point)
 
+    def allows(self, point: Point, proposal: Point, rng: np.random.Generator) -> bool:
+        """Whether the other factors accept a move that keeps the posterior without them."""
+        if self._others is None:
+            return True
+        current, proposed = self._others(point)[0], self._others(point | proposal)[0]
+        return current == -np.inf or -rng.exponential() < proposed - current
+
     def update(self, point: Point, moments: np.ndarray, rng: np.random.Generator) -> None:
         """The conjugate draw is a proposal, so only the other factors are left in the ratio."""
         names, prior = [variable.name for variable in self.variables], self.prior(point)
         every = np.arange(len(moments))
-        current = 0.0 if self._others is None else self._others(point)[0]
-        for which in [every] if self._others is None else every[:, None]:
+        for which in [every] if self.is_exact else every[:, None]:
             proposal = {name: point[name].copy() for name in names}
             draw_emissions(rng, prior, moments, which, *proposal.values())
-            proposed = 0.0 if self._others is None else self._others(point | proposal)[0]
-            if current == -np.inf or -rng.exponential() < proposed - current:
+            if self.allows(point, proposal, rng):
                 point.update(proposal)
-                current = proposed

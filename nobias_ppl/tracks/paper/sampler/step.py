@@ -14,15 +14,16 @@ from nobias_ppl.tracks.hdp.block import HDPBlock, is_a, parameters
 from nobias_ppl.tracks.hdp.track_likelihood import observed_links
 from nobias_ppl.tracks.hdp.track_step import TrackStep
 from nobias_ppl.tracks.paper.blur import NeighbourProducts
-from nobias_ppl.tracks.paper.kernels import hdp as hdp_kernels
 from nobias_ppl.tracks.paper.kernels import hmm_reference
-from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters, sweep_occupied
+from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters, label_among, sweep_occupied
 from nobias_ppl.tracks.paper.kernels.gaussian import NormalInverseWishart, log_emissions
-from nobias_ppl.tracks.paper.kernels.gaussian_hmm import Labelling, draw_labels, pack_steps
-from nobias_ppl.tracks.paper.likelihood import CustomStepsRV, GaussianStepsRV
-from nobias_ppl.tracks.paper.sampler.concentrations import ConcentrationUpdate
+from nobias_ppl.tracks.paper.kernels.gaussian_hmm import Labelling, pack_steps
+from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
+from nobias_ppl.tracks.paper.likelihood import CustomStepsRV, GaussianStepsRV, table_at
+from nobias_ppl.tracks.paper.sampler.conjugate_hdp import ConjugateHDP, hdp_variables
 from nobias_ppl.tracks.paper.sampler.emissions import ConjugateEmissions
-from nobias_ppl.tracks.paper.sampler.warm_up import merge_duplicates, scattered_covariances
+from nobias_ppl.tracks.paper.sampler.sliced_hdp import SlicedHDP
+from nobias_ppl.tracks.paper.sampler.start import scattered_covariances
 from nobias_ppl.tracks.states.draws import Components
 
 _RECORDS = {
@@ -36,7 +37,7 @@ _GAUSSIAN_RECORDS = {
     "mean": ("component", "axis"),
     "covariance": ("component", "axis", "other_axis"),
 }
-_MERGE_AT = (0, 10, 20)
+_WARM_UP_JUMPS = 24
 _NO_PRIOR = NormalInverseWishart(np.empty(0), np.empty((0, 0, 0)), np.empty(0))
 
 
@@ -44,26 +45,47 @@ def _likelihoods(model: pm.Model) -> list[Any]:
     return [v for v in model.observed_RVs if is_a(v, GaussianStepsRV) or is_a(v, CustomStepsRV)]
 
 
+def _check_probabilities(rows: np.ndarray) -> None:
+    for name, part in (("transition", rows[:-1]), ("initial", rows[-1:])):
+        if not (part.min() >= 0 and np.allclose(part.sum(axis=1), 1)):
+            raise UnsupportedModelError(
+                f"The likelihood's {name} starts as {part.round(4).tolist()}. "
+                "Make each of its rows probabilities that sum to 1."
+            )
+
+
 class HDPHMMStep(TrackStep):
     """The blocked Gibbs sampler, for a ``GaussianSteps`` or ``CustomSteps`` likelihood.
 
     It draws the labels as auxiliary variables, and owns the sticky HDP, its concentrations, and
-    normal-inverse-Wishart emissions. Emissions with other priors are left to NUTS. Each chain
-    draws its own dispersed start.
+    normal-inverse-Wishart emissions. Variables with other priors are left to NUTS. Each chain
+    draws its own dispersed start for the covariances, unless ``initvals`` gives them.
 
     Args:
+        vars: the variables to own. It can neither leave out one of the above nor take another.
         sweeps: sweeps for each draw. All but one visit only the occupied states. By default
             there are 12, and 25 once a run outlasts its first check, as one that mixes slowly does.
+        jumps: splits and merges tried in each draw. By default from 2 in a large set to 60 in a
+            small one, and twice that after the first check.
     """
 
     name = "hdp_hmm"
     default_tune_steps = 50
     first_draws = 250
     max_draws = 4000
-    stats_dtypes_shapes = {"sweeps": (int, []), "log_likelihood": (float, [])}
+    stats_dtypes_shapes = {
+        "sweeps": (int, []),
+        "log_likelihood": (float, []),
+        "split_merge_acceptance": (float, []),
+    }
 
     def __init__(
-        self, vars: Any = None, *, model: pm.Model | None = None, sweeps: int | None = None
+        self,
+        vars: Any = None,
+        *,
+        model: pm.Model | None = None,
+        sweeps: int | None = None,
+        jumps: int | None = None,
     ) -> None:
         model = pm.modelcontext(model)
         likelihood, *more = _likelihoods(model) or [None]
@@ -73,39 +95,35 @@ class HDPHMMStep(TrackStep):
                 f"{[v.name for v in _likelihoods(model)]}. Pool the tracks, or use "
                 "nb.CameraTracks, of which a model may have several."
             )
-        initial, transition, *emission = parameters(likelihood)
-        hdp = HDPBlock.find(model, {likelihood: (initial, transition)}, emission)
-        if (
-            parents(model, [hdp.n_states])
-            or hdp.n_states.eval(mode="FAST_COMPILE") != hdp.max_states
-        ):
-            raise UnsupportedModelError(
-                f"'{hdp.weights.name}' has n_states, but HDPHMMStep uses every component. "
-                "Leave n_states out, or use nb.CameraTracks."
-            )
-        self._concentrations = ConcentrationUpdate(model, hdp, likelihood)
-        self._conjugate = ConjugateEmissions.find(model, likelihood)
-        self._emission = None if self._conjugate else ModelFactors(model, [], outputs=emission)
-        self.records_lag = self._conjugate is not None
+        self.sweeps, self.jumps = sweeps, jumps
         self._gaussian = is_a(likelihood, GaussianStepsRV)
-        self.sweeps = sweeps
-        self.updates = {
-            **{
-                v.name: "slice sampling, transitions integrated out"
-                for v in self._concentrations.variables
-            },
-            **{v.name: "conjugate draw" for v in hdp.variables},
-        }
-        if self._conjugate:
-            how = (
-                "conjugate draw"
-                if self._conjugate.is_exact
-                else "conjugate proposal, Metropolis-Hastings"
+        chain = hdp_variables(model)
+        self._hdp = ConjugateHDP.find(model, likelihood, chain)
+        self._sliced = SlicedHDP(model, likelihood, chain) if chain and not self._hdp else None
+        self._conjugate = ConjugateEmissions.find(model, likelihood)
+        self.updates = self._describe(chain)
+        variables = self.choose(model, vars, [model[name] for name in self.updates])
+
+        tensors = parameters(likelihood)
+        if not self._gaussian:
+            tensors[2:] = (
+                table_at(tensors[2], tensors[4], model.rvs_to_values[likelihood]),
+                tensors[3],
             )
-            self.updates |= {v.name: how for v in self._conjugate.variables}
+        self._tensors = tensors
+        self._names = [tensor.name for tensor in tensors]
+        all_ours = all(tensor in variables for tensor in tensors)
+        self._evaluate = None if all_ours else ModelFactors(model, [], outputs=tensors)
+
         links = likelihood.owner.op.links
         records = _RECORDS | (_GAUSSIAN_RECORDS if self._gaussian else {})
-        super().__init__([model[name] for name in self.updates], model, hdp, [links], records)
+        whole = self._hdp is not None and self._hdp.is_whole
+        block = (
+            HDPBlock(chain[0], tensors[:1], tensors[1:2]) if whole else HDPBlock(tensors[0], [], [])
+        )
+        self.sort_variables = whole
+        super().__init__(variables, model, block, [links], records)
+        self.n_labels = tensors[0].type.shape[0]
         self.data = pack_steps(observed_links(model, likelihood), links.starts)
         ideal = (links.tracks.exposure, links.tracks.localization_error) == (0, 0)
         self._products = (
@@ -113,53 +131,67 @@ class HDPHMMStep(TrackStep):
             if ideal or not self._gaussian
             else NeighbourProducts(self.data.steps, links.starts)
         )
-        self.seconds_per_draw = 2e-3 + 2e-7 * len(links.point)
+        self.seconds_per_draw = 2e-3 + 3e-7 * len(links.point)
+
+    def _describe(self, chain: list[Any]) -> dict[str, str]:
+        jumps = ", splits and merges" * self._can_jump
+        how = f"conjugate draw{jumps}" if self._hdp else "slice sampling given the labels"
+        updates = {variable.name: how for variable in chain}
+        for variable in self._hdp.concentrations if self._hdp else []:
+            updates[variable.name] = "slice sampling, transitions integrated out"
+        if self._conjugate:
+            exact = self._conjugate.is_exact
+            how = "conjugate draw" if exact else "conjugate proposal, Metropolis-Hastings"
+            updates |= {variable.name: how + jumps for variable in self._conjugate.variables}
+        return updates
+
+    @property
+    def _can_jump(self) -> bool:
+        return self._gaussian and self._hdp is not None and self._hdp.is_whole
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         point, rng, iteration = dict(point), self.rng, self.memory.get("iteration", 0)
         self.memory["iteration"] = iteration + 1
-        weights_name, initial_name, transition_name = (v.name for v in self.hdp.variables)
-        if iteration == 0 and self._conjugate:
-            name = self._conjugate.variables[1].name
-            point[name] = scattered_covariances(self.links[0].step_size, point[name].shape, rng)
-        if self._conjugate:
-            emission = [point[v.name] for v in self._conjugate.variables]
-        else:
-            emission = self._emission(point)[1]  # type: ignore[misc]
-        rows = np.vstack([point[transition_name], point[initial_name]])
-        state = Parameters(
-            np.array(point[weights_name]), rows, *(np.array(x, order="C") for x in emission)
-        )
+        if not iteration and self._conjugate and self._names[3] not in self.given_start:
+            shape = point[self._names[3]].shape
+            point[self._names[3]] = scattered_covariances(self.links[0].step_size, shape, rng)
+        state = self._parameters(point)
+        if not iteration:
+            _check_probabilities(state.rows)
+        stats: dict[str, Any] = {"sweeps": 2, "split_merge_acceptance": 0.0}
 
-        # Steps 1 and 2, then the sweeps that need no Python.
-        labels, labelling = self._label(state)
-        stats: dict[str, Any] = {"log_likelihood": labelling.log_likelihood, "sweeps": 1}
-        stats |= {f"component_{name}": value for name, value in self._record(state, labels).items()}
-        if self._gaussian:
-            state, labelling = self._sweep(point, state, labelling, iteration, stats)
-
-        # Steps 3 to 5. π comes last, because the others were drawn with it integrated out.
-        hyper, tables = self._concentrations.update(point, labelling.counts, state.weights, rng)
-        every = np.arange(len(state.weights))
-        hdp_kernels.draw_rows(
-            rng, labelling.counts, tables, hyper, every, state.weights, state.rows
-        )
-        point |= {
-            weights_name: state.weights,
-            initial_name: state.rows[-1],
-            transition_name: state.rows[:-1],
-        }
+        labelling = self._label(state)[1]
+        if self._can_jump:
+            state, labelling = self._jump_and_sweep(point, state, labelling, iteration, stats)
+        if self._hdp:
+            self._hdp.update(point, labelling.counts, state.weights, rng)
+        if self._sliced:
+            self._sliced.update(point, labelling.counts, rng)
         if self._conjugate:
             self._conjugate.update(point, labelling.moments, rng)
+
+        state = self._parameters(point)
+        labels, labelling = self._label(state)
+        stats["log_likelihood"] = labelling.log_likelihood
+        stats |= {f"component_{name}": value for name, value in self._record(state, labels).items()}
         return point, [stats]
 
+    def _parameters(self, point: Point) -> Parameters:
+        """With custom emissions, the last two fields hold their table and D."""
+        initial, transition, *emission = (
+            self._evaluate(point)[1] if self._evaluate else [point[name] for name in self._names]
+        )
+        weights = self._hdp.weights(point) if self._hdp else np.empty(0)
+        copies = (np.array(x, float, order="C") for x in emission)
+        return Parameters(weights, np.array(np.vstack([transition, initial]), order="C"), *copies)
+
     def _label(self, state: Parameters) -> tuple[np.ndarray, Labelling]:
+        """Steps 1 and 2, among all the components that a track can reach."""
         if self._gaussian:
+            reached = np.flatnonzero((state.rows > np.eye(*state.rows.shape)).any(axis=0))
             labels = np.empty(len(self.data.steps), np.int8)
-            return labels, draw_labels(
-                self.rng, self.data, state.rows, state.mean, state.covariance, labels
-            )
-        # With custom emissions, the last two fields hold their table and D.
+            labelling = label_among(self.rng, self.data, state, reached, labels)
+            return reached.astype(np.int8)[labels], labelling
         table, starts, transition = state.mean, self.data.starts, state.rows[:-1]
         fit = hmm_reference.log_likelihoods(table, starts, state.rows[-1], transition).sum()
         labels, counts = hmm_reference.sample_labels(
@@ -167,7 +199,7 @@ class HDPHMMStep(TrackStep):
         )
         return labels, Labelling(fit, counts, np.empty(0))
 
-    def _sweep(
+    def _jump_and_sweep(
         self,
         point: Point,
         state: Parameters,
@@ -175,27 +207,34 @@ class HDPHMMStep(TrackStep):
         iteration: int,
         stats: dict[str, Any],
     ) -> tuple[Parameters, Labelling]:
-        hyper = self._concentrations.values(point)
-        exact = self._conjugate is not None and self._conjugate.is_exact
-        prior = self._conjugate.prior(point) if self._conjugate else _NO_PRIOR
-
-        def sweep(
-            state: Parameters, labelling: Labelling, times: int, conjugate: bool = exact
-        ) -> float:
-            stats["sweeps"] += times
-            return sweep_occupied(
-                self.rng, self.data, state, hyper, prior, conjugate, labelling, times
-            )
-
-        if self.tune and iteration in _MERGE_AT:
-            state, labelling = merge_duplicates(state, labelling, sweep, hyper.weights)
+        """The moves that need no Python. Emissions that a jump changes are written to ``point``."""
+        assert self._hdp is not None
+        rng, hyper, emissions = self.rng, self._hdp.values(point), self._conjugate
+        prior = emissions.prior(point) if emissions else _NO_PRIOR
         late = iteration >= self.default_tune_steps + self.first_draws
-        sweep(state, labelling, (self.sweeps or (25 if late else 12)) - 1)
-        return state, labelling
+        sweeps = self.sweeps or (25 if late else 12)
+        jumps = self.jumps
+        if jumps is None:
+            # A try costs a pass over the steps, and the count is most in doubt in a small set.
+            jumps = min(60, 2 + 160_000 // len(self.data.steps)) * (2 if late else 1)
+            jumps = max(jumps, _WARM_UP_JUMPS) if self.tune else jumps
+        if jumps:
+            new, labels, accepted = split_and_merge(
+                rng, self.data, state, hyper, prior, labelling, jumps
+            )
+            moved = {self._names[2]: new.mean.copy(), self._names[3]: new.covariance.copy()}
+            if accepted and (emissions is None or emissions.allows(point, moved, rng)):
+                state, labelling, stats["split_merge_acceptance"] = new, labels, accepted / jumps
+                point.update(moved if emissions else {})
+        stats["sweeps"] += jumps + sweeps - 1
+        exact = emissions is not None and emissions.is_exact
+        return state, sweep_occupied(
+            rng, self.data, state, hyper, prior, exact, labelling, sweeps - 1
+        )
 
     def _record(self, state: Parameters, labels: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters that the labels were drawn under, with what the labels give."""
-        length, interval = len(state.weights), self.links[0].tracks.frame_interval
+        length, interval = state.rows.shape[1], self.links[0].tracks.frame_interval
         record = {
             "frames": np.bincount(labels, minlength=length)[None],
             "initial": state.rows[-1].copy(),
@@ -230,7 +269,7 @@ class HDPHMMStep(TrackStep):
         steps, starts = self.data.steps, self.data.starts
         sums, count = np.zeros((len(steps), n_states)), 0
         if not self._gaussian:
-            graph = parameters(_likelihoods(self.model)[0])[2]
+            graph = self._tensors[2]
             inputs = parents(self.model, [graph])
             emit = pytensor.function(inputs, graph, mode="FAST_COMPILE")
         for record, states in draws:

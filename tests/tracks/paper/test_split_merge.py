@@ -1,0 +1,97 @@
+"""Splits and merges keep the posterior, and cross between counts."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import nobias_ppl as nb
+from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters
+from nobias_ppl.tracks.paper.kernels.gaussian import NormalInverseWishart
+from nobias_ppl.tracks.paper.kernels.gaussian_hmm import Labelling, pack_steps
+from nobias_ppl.tracks.paper.kernels.hdp import Concentrations
+from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
+from nobias_ppl.tracks.paper.likelihood import draw_path
+from samplers.hdp_hmm_crossing import close_states, sample_from_both_ends
+from tests.tracks.small import Z_LIMIT, chain_error, z_score
+
+STARTS = np.array([0, 4, 9, 12])
+L, DIMS = 4, 2
+HYPER = Concentrations(3.0, 4.0, 3.0, np.array([2.0, 5.0, 3.0, 8.0]))
+# No two components have the same prior, so that a mix-up of labels shows.
+PRIOR = NormalInverseWishart(
+    np.array([8.0, 10, 9, 12]),
+    np.array([6.0, 12, 9, 8])[:, None, None] * np.array([[1, 0.3], [0.3, 1.5]]),
+    np.array([3.0, 6, 2, 4]),
+)
+FIXED = NormalInverseWishart(np.empty(0), np.empty((0, 0, 0)), np.empty(0))
+
+
+def joint_draws(n, rng):
+    """Parameters, labels and steps from the prior. Each is an exact draw from its posterior."""
+    roots = [stats.invwishart(*p).rvs(n, rng) for p in zip(PRIOR.df, PRIOR.scale, strict=True)]
+    for covariance in np.stack(roots, axis=1):
+        weights = rng.dirichlet(np.full(L, HYPER.weights / L)) + 1e-300
+        counts = [
+            *(HYPER.transition * weights + np.diag(HYPER.stickiness)),
+            HYPER.initial * weights,
+        ]
+        rows, root = np.array([rng.dirichlet(c) for c in counts]), np.linalg.cholesky(covariance)
+        mean = (root @ rng.normal(size=(L, DIMS, 1)))[..., 0] / np.sqrt(PRIOR.strength)[:, None]
+        labels = draw_path(rng, STARTS, rows[-1], rows[:-1])
+        steps = mean[labels] + (root[labels] @ rng.normal(size=(len(labels), DIMS, 1)))[..., 0]
+        before, counts = np.roll(labels, 1), np.zeros((L + 1, L))
+        before[STARTS[:-1]] = L
+        np.add.at(counts, (before, labels), 1)
+        labelling = Labelling(0.0, counts, np.zeros((L, DIMS + 1, DIMS + 1)))
+        yield Parameters(weights, rows, mean, covariance), labelling, pack_steps(steps, STARTS)
+
+
+def features(state, labelling):
+    steps = labelling.counts.sum(axis=0)
+    used, share = steps > 0, steps / steps.sum()
+    rows = state.rows[np.ix_(used, used)]
+    return [
+        *(used.sum() == np.arange(1, L + 1)),
+        *used,
+        state.weights[used].sum(),
+        state.weights @ share,
+        np.trace(labelling.counts),
+        share[used] @ (np.diag(rows) / rows.sum(axis=1)),
+        share @ np.log(state.covariance[:, 0, 0]) ** 2,
+        share @ np.tanh(state.covariance[:, 0, 1]) ** 2,
+        share @ np.tanh(state.mean[:, 1]) ** 2,
+    ]
+
+
+def worst_drift(prior, hyper, n=2000):
+    """The largest standardised mean change that the moves make to any feature of an exact draw."""
+    rng, changes = np.random.default_rng(0), []
+    for state, labelling, data in joint_draws(n, rng):
+        moved = split_and_merge(rng, data, state, hyper, prior, labelling, 60)
+        changes.append(np.subtract(features(*moved[:2]), features(state, labelling), dtype=float))
+    changes = np.array(changes)
+    assert changes[:, :L].any(axis=1).mean() > 0.25, "the count must change often"
+    return np.abs(changes.mean(axis=0) / stats.sem(changes)).max()
+
+
+@pytest.mark.parametrize("prior", [PRIOR, FIXED], ids=["conjugate", "fixed emissions"])
+def test_an_exact_draw_stays_an_exact_draw(prior):
+    assert worst_drift(prior, HYPER) < Z_LIMIT
+
+
+def test_the_same_check_sees_a_wrong_acceptance_ratio():
+    assert worst_drift(PRIOR, HYPER._replace(weights=1.5 * HYPER.weights)) > Z_LIMIT
+
+
+def test_three_close_states_are_found_in_4000_steps():
+    tracks, truth = close_states(0.1)
+    idata, counts = sample_from_both_ends(tracks, 150)
+    assert ((counts >= 3).mean(axis=1) > 0.8).all()
+    assert nb.summarize(idata)["D"].tolist() == pytest.approx(truth.D, rel=0.2)
+
+
+def test_chains_cross_between_counts_that_the_data_leave_open():
+    _, counts = sample_from_both_ends(close_states(0.085)[0], 500)
+    two = counts == 2
+    assert (np.diff(two).sum(axis=1) >= 10).all()
+    assert abs(z_score(two[0], two[1].mean(), chain_error(two[1]))) < Z_LIMIT
