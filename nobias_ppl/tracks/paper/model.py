@@ -5,20 +5,24 @@ import pymc as pm
 
 from nobias_ppl.tracks.data import AXES, Tracks
 from nobias_ppl.tracks.hdp.distributions import InitialStates, StateWeights, StickyTransitions
+from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.paper.emission_priors import InverseWishart, StepMeans
 from nobias_ppl.tracks.paper.likelihood import GaussianSteps
 
 LEAST_RATE = 50.0
 GAIN_PER_STEP = 1e-3
+GAIN_PER_ROUNDED_STEP = 0.03
+"""On a coarse grid a slow state's steps are far from normal, and further states gain much more."""
 
 
-def gamma_rate(n_steps: int) -> float:
+def gamma_rate(links: Links) -> float:
     """The rate of γ's exponential prior, which is roughly the prior odds against one more state.
 
     Blur and noise make real steps depart from this model, and the evidence for a state that only
     absorbs that misfit grows in proportion to the data. So in a large set the log odds do too.
     """
-    return max(LEAST_RATE, float(np.exp(min(GAIN_PER_STEP * n_steps, 600))))  # 600: no overflow
+    gain = (GAIN_PER_ROUNDED_STEP if links.floor else GAIN_PER_STEP) * len(links.point)
+    return max(LEAST_RATE, float(np.exp(min(gain, 600))))  # the cap keeps γ from underflowing
 
 
 def paper_model(
@@ -39,7 +43,7 @@ def paper_model(
     coords = {"slot": slot, "next_slot": slot, "axis": axis, "other_axis": axis}
     with pm.Model(coords=coords) as model:
         if gamma is None:
-            rate = pm.Data("gamma_rate", gamma_rate(len(links.point)))
+            rate = pm.Data("gamma_rate", gamma_rate(links))
             gamma = pm.Exponential("gamma", rate)
         alpha = pm.LogNormal("alpha", np.log(2), 0.5) if alpha is None else alpha
         kappa = 10 + pm.LogNormal("extra_kappa", np.log(20), 1.5) if kappa is None else kappa

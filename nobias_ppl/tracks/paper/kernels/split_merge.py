@@ -77,7 +77,7 @@ def _pair_chances(state: Parameters, used: np.ndarray) -> np.ndarray:
     for a in used:
         for b in used:
             chances[a, b] = (a != b) / (1 + np.log(size[a] / size[b]) ** 2) ** 2
-            total += chances[a, b]
+            total += float(chances[a, b])
     for a in used:
         for b in used:
             chances[a, b] /= total

@@ -12,7 +12,8 @@ from nobias_ppl.inference.model_graph import ModelFactors, Point, parents, slice
 from nobias_ppl.tracks.hdp.block import parameters
 
 _LEAST = 1e-250
-_WIDTHS = (2, 20)
+_WIDTHS = (2, 10, 400)
+"""Windows in the logit. A small concentration spreads it over hundreds."""
 
 
 class SlicedHDP:
@@ -59,4 +60,4 @@ class SlicedHDP:
             jacobian = log_expit(logit) + (len(row) - 1) * log_expit(-logit)
             return log_prior + jacobian + xlogy(counts, rows).sum()
 
-        log_density(slice_sample(log_density, start, rng, rng.choice(_WIDTHS)))
+        log_density(slice_sample(log_density, start, rng, float(rng.choice(_WIDTHS))))
