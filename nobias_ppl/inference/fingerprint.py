@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pytensor.compile import SharedVariable
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Constant, Op, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
@@ -61,9 +62,12 @@ def _parts(value: Any) -> Sequence[Any]:
     if isinstance(value, HasInnerGraph):
         return [_graph_digest(value.inner_outputs, value.inner_inputs)]
     if isinstance(value, Op):
-        names = getattr(value, "__props__", None)
+        if names := getattr(value, "__props__", None):
+            return [getattr(value, name) for name in names]
+        if type(value).__module__.startswith("pytensor") and not isinstance(value, FromFunctionOp):
+            return [str(value)]
         # A user's own Op may declare nothing, and keep its data and functions as attributes.
-        return list(vars(value).values()) if names is None else [getattr(value, n) for n in names]
+        return list(vars(value).values())
     if isinstance(value, FunctionType):
         return [value.__code__, value.__defaults__]
     if isinstance(value, CodeType):

@@ -1,5 +1,6 @@
 """Worker processes that last for a run, and never outlive the process that started them."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -108,8 +109,10 @@ def safe_context(start_method: Any = None) -> Any:
         or multiprocessing.get_start_method(allow_none=True)
         or multiprocessing.get_all_start_methods()[0]
     )
-    unsafe = method == "fork" and any(name in sys.modules for name in _BROKEN_BY_FORK)
-    return multiprocessing.get_context("spawn" if unsafe else method)
+    # A fit in a thread may run beside another, which holds the compiler's lock.
+    in_thread = threading.current_thread() is not threading.main_thread()
+    unsafe = in_thread or any(name in sys.modules for name in _BROKEN_BY_FORK)
+    return multiprocessing.get_context("spawn" if unsafe and method == "fork" else method)
 
 
 def end_with_parent() -> None:
@@ -137,6 +140,7 @@ def _script_hidden(hide: bool) -> Iterator[None]:
 
 def _serve(pipe: Any, work: Callable[..., Any] | None) -> None:
     end_with_parent()
+    gc.set_threshold(200_000)  # or importing PyMC scans its millions of objects many times
     with suppress(EOFError, ConnectionError):  # the parent is gone
         packed = b"" if work else pipe.recv_bytes()
         while True:

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -74,10 +75,12 @@ def test_an_error_or_a_death_in_a_worker_reaches_the_caller():
         workers.map([0], print)
 
 
-def test_no_fork_once_tensorflow_is_loaded(monkeypatch):
+def test_no_fork_from_a_thread_or_once_tensorflow_is_loaded(monkeypatch):
     monkeypatch.delitem(sys.modules, "tensorflow", raising=False)
     monkeypatch.delitem(sys.modules, "jax", raising=False)
     assert safe_context("fork").get_start_method() == "fork"
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(safe_context, "fork").result().get_start_method() == "spawn"
     monkeypatch.setitem(sys.modules, "tensorflow", object())
     assert safe_context("fork").get_start_method() == "spawn"
     assert safe_context().get_start_method() != "fork"
