@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nobias_ppl.tracks.readers.calibrate import Calibration, file_interval, file_unit
+    from nobias_ppl.tracks.readers.calibrate import Calibration, file_interval
     from nobias_ppl.tracks.readers.read_tracks import read_spots
+    from nobias_ppl.tracks.readers.scales import stated_unit
+    from nobias_ppl.tracks.readers.tables import Reading
 
     keywords = track_keywords(args)
-    columns = keywords.pop("columns")
-    Calibration(**keywords).check()
-    spots, _ = read_spots(args.file, columns, str(args.file))
+    Calibration(
+        **{f.name: keywords[f.name] for f in fields(Calibration) if f.name in keywords}
+    ).check()
+    reading = Reading(args.columns, worksheet=args.worksheet)
+    spots, _ = read_spots(args.file, reading, str(args.file))
     interval, why_not = file_interval(spots)
     notes = list(spots.notes)
     if len(spots.doubled):
@@ -34,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         "format": spots.export.format,
         **spots.facts(),
         "axes": spots.axes,
-        "unit": file_unit(spots),
+        "unit": stated_unit(spots.export),
         "pixel_size": spots.export.pixel_size,
         "frame_interval": interval,
         "notes": notes,
@@ -49,7 +54,7 @@ def _describe(file: Path, facts: dict[str, Any], why_no_interval: str) -> str:
     unit = show_unit(facts["unit"]) if facts["unit"] else "not stated: a fit needs --unit"
     if facts["pixel_size"]:
         unit += f" of {facts['pixel_size']:g} µm"
-    elif facts["unit"] in (None, "px"):
+    elif facts["unit"] in (None, "px", "inch"):
         unit += ": a fit needs --pixel-size" if facts["unit"] else " or --pixel-size"
     interval, squared = facts["frame_interval"], facts["msd1_xy"]
     rows = {

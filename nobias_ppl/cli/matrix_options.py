@@ -12,8 +12,14 @@ def add_matrix_options(parser: argparse.ArgumentParser) -> None:
         help="what the values are (default: counts if whole, else linear; logs must be declared)",
     )
     add("--layer", metavar="NAME", help="in an h5ad file, 'raw' or a layer to read instead of X")
+    add("--worksheet", metavar="NAME", help="the worksheet to read, if several hold a matrix")
+    for option, meaning in (
+        ("--keep", "columns that are samples and rows that are genes, whatever they look like"),
+        ("--drop", "columns and rows to leave out"),
+    ):
+        add(option, nargs="+", action="extend", metavar="NAME", help=meaning)
 
 
 def matrix_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of ``read_expression``."""
-    return {"scale": args.scale, "layer": args.layer}
+    return {name: getattr(args, name) for name in ("scale", "layer", "worksheet", "keep", "drop")}

@@ -27,6 +27,7 @@ MISSING = (
 MAX_COLUMNS = 100_000
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _HEAD_LINES = 500
+_HEAD_CHARACTERS = 4 * 2**20
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?")
 _COMMA_DECIMAL = re.compile(r"[-+−]?[\d.'’\s]*,\d+([eE][-+]?\d+)?")
 _POINT_DECIMAL = re.compile(r"[-+−]?[\d,'’\s]*\.\d+([eE][-+]?\d+)?")
@@ -57,8 +58,23 @@ class Layout:
         filled = min(sum(map(bool, row)) for row in _widest_half(body))
         for index, row in enumerate(self.rows):
             if not _is_comment(row) and sum(map(bool, row)) >= max(filled - 1, min(filled, 2)):
-                return index
+                return index - self._is_under_commented_header(index)
         return 0
+
+    def heading(self, index: int) -> list[str]:
+        """The cells of a header row, without the ``#`` that makes a comment of it."""
+        first, *rest = self.rows[index]
+        if first == "#" and self.separator == " ":
+            return rest
+        return [first.lstrip("# ") or first, *rest]
+
+    def _is_under_commented_header(self, index: int) -> bool:
+        if not (index and self.rows[index - 1][0].startswith("#")):
+            return False
+        above, row = self.heading(index - 1), self.rows[index]
+        is_data = 2 * sum(map(is_number, row)) >= sum(map(bool, row))
+        as_wide = sum(map(bool, above)) >= sum(map(bool, row)) and len(above) == len(row)
+        return is_data and as_wide and not all(map(is_number, above[1:]))
 
 
 @dataclass(frozen=True)
@@ -80,17 +96,21 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def find_layout(source: Source) -> Layout:
-    """Find the separator, and split the first rows with it."""
+def find_layout(source: Source, skip: int = 0) -> Layout:
+    """Find the separator, and split the first rows with it, after ``skip`` lines."""
     if b"\0" in source.head:
         raise InputError(
-            f"{source.path}: is not UTF-8 text; it may be a workbook, an image, an archive or "
+            f"{source.path}: is not UTF-8 text; it may be an image, an archive or "
             "UTF-16. Export the table as CSV (UTF-8)."
         )
-    lines = list(islice(_as_text(io.BytesIO(source.head)), _HEAD_LINES + 1))
-    if len(lines) > _HEAD_LINES or source.size > len(source.head):
-        lines.pop()
-    layouts = [_split(source, lines, separator) for separator in _SEPARATORS]
+    with source.open() as stream:
+        text = _as_text(stream)
+        for _ in range(skip):
+            text.readline()
+        lines = list(islice(io.StringIO(text.read(_HEAD_CHARACTERS)), _HEAD_LINES + 1))
+        if len(lines) > _HEAD_LINES or text.read(1):
+            lines.pop()
+    layouts = [_split(source, lines, separator, skip) for separator in _SEPARATORS]
     scores = [_regular_rows(layout.rows) for layout in layouts]
     if max(scores) == 0:
         raise InputError(
@@ -127,7 +147,8 @@ def read_rows(
     _refuse_cut_last_row(layout, body)
     kept = range(width) if columns is None else columns
     numeric = [column for column in kept if column not in text]
-    decimal = _decimal_mark(layout, body, numeric)
+    shown = _decimal_mark(layout, body, numeric)
+    decimal = shown or "."
     skipped = layout.ends[first - 1] if first else 0
     with layout.source.open() as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
@@ -153,7 +174,20 @@ def read_rows(
             raise InputError(f"{path}: {_explain(error, skipped)}") from error
         cells.columns = list(kept)
         cells.index += skipped + 1
+        if shown is None:
+            _refuse_late_thousands(layout, cells[numeric].select_dtypes(float))
         return Rows(cells.dropna(how="all"), decimal)
+
+
+def parse_numbers(column: pd.Series, decimal: str) -> np.ndarray:
+    """A column as float64, with NaN for each cell that holds no number."""
+    if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    # A long file is parsed in chunks, so numbers that pandas has read may sit among text.
+    parsed = column.map(lambda cell: type(cell) in (int, float)).to_numpy(dtype=bool)
+    cells = column.astype(object).fillna("").astype(str).str.strip()
+    plain = cells.where(parsed, _plain_spelling(cells, decimal))
+    return pd.to_numeric(plain, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
 
 
 def to_numbers(column: pd.Series, decimal: str, where: str, row_word: str = "line") -> np.ndarray:
@@ -164,16 +198,9 @@ def to_numbers(column: pd.Series, decimal: str, where: str, row_word: str = "lin
         where: begins the message, such as ``"cells.csv: column 'x'"``.
         row_word: what the index counts.
     """
-    if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
-        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-        bad = np.isinf(values)
-    else:
-        # A long file is parsed in chunks, so numbers that pandas has read may sit among text.
-        parsed = column.map(lambda cell: type(cell) in (int, float)).to_numpy(dtype=bool)
-        cells = column.astype(object).fillna("").astype(str).str.strip()
-        plain = cells.where(parsed, _plain_spelling(cells, decimal))
-        values = pd.to_numeric(plain, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
-        bad = ~np.isfinite(values) & ~cells.isin(MISSING).to_numpy()
+    values = parse_numbers(column, decimal)
+    bad = ~np.isfinite(values)
+    bad[bad] = ~column[bad].astype(object).fillna("").astype(str).str.strip().isin(MISSING)
     if bad.any():
         row = int(bad.argmax())
         raise InputError(
@@ -200,7 +227,7 @@ def _as_text(stream: IO[bytes]) -> IO[str]:
     return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="backslashreplace")
 
 
-def _split(source: Source, lines: list[str], separator: str) -> Layout:
+def _split(source: Source, lines: list[str], separator: str, skip: int = 0) -> Layout:
     if separator == " ":
         lines = [" ".join(line.split()) for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -210,7 +237,7 @@ def _split(source: Source, lines: list[str], separator: str) -> Layout:
             cells = [cell.strip() for cell in row]
             if any(cells):
                 rows.append(cells)
-                ends.append(reader.line_num)
+                ends.append(skip + reader.line_num)
     except csv.Error:
         rows, ends = [], []  # One endless cell: this is not the separator.
     return Layout(source, separator, rows, ends)
@@ -239,26 +266,49 @@ def _is_grouped(mark: str) -> str:
     return rf"[-+−]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"
 
 
-def _decimal_mark(layout: Layout, body: list[list[str]], numeric: list[int]) -> str:
-    cells = [row[column] for row in body for column in numeric[:50] if column < len(row)]
+def _decimal_mark(layout: Layout, body: list[list[str]], numeric: list[int]) -> str | None:
+    """The decimal mark, or None if the first rows hold only whole numbers."""
+    columns = [[row[c] for row in body if c < len(row) and is_number(row[c])] for c in numeric[:50]]
+    cells = [cell for column in columns for cell in column]
     commas = [cell for cell in cells if _COMMA_DECIMAL.fullmatch(cell)]
     points = [cell for cell in cells if _POINT_DECIMAL.fullmatch(cell)]
     sure_commas = sum(not re.fullmatch(_is_grouped(","), cell) for cell in commas)
     sure_points = sum(not re.fullmatch(_is_grouped(r"\."), cell) for cell in points)
-    if not commas or sure_commas or sure_points:
+    if sure_commas or sure_points:
         return "," if sure_commas > sure_points else "."
-    if layout.separator == ";":
-        return ","
-    # Three fixed decimals put a comma in every cell of a column. Thousands leave some without.
-    columns = (
-        {"," in row[c] for row in body if c < len(row) and is_number(row[c])} for c in numeric
+    if not (commas or points):
+        return None
+    mark, other, marked = (",", ".", commas) if commas else (".", ",", points)
+    if any(cell.count(mark) > 1 for cell in cells):
+        return other
+    # Three fixed decimals mark every cell of a column. Thousands leave the small numbers bare.
+    mixed = [column for column in columns if any(mark in cell for cell in column)]
+    bare = [cell for column in mixed for cell in column if cell.isdecimal() and cell != "0"]
+    large = any(len(cell) > 3 for cell in bare)
+    # Where a program drops the zeros of 2.000, it drops that of 8.330 too.
+    padded = len(marked) >= 100 or any(cell.endswith("0") for cell in marked)
+    if bare and not large and ((len(bare) >= 3 and padded) or layout.separator == mark):
+        return other
+    usual = mark == "." or layout.separator == ";"
+    if usual and (large or len(bare) < 10):
+        return mark
+    raise _ambiguous(layout, marked[0])
+
+
+def _ambiguous(layout: Layout, cell: str) -> InputError:
+    return InputError(
+        f"{layout.source.path}: the {'comma' if ',' in cell else 'point'} in {cell!r} could mark "
+        "decimals or thousands. Save the file with decimal points and without thousands separators."
     )
-    if layout.separator == "," and {True, False} in columns:
-        return "."
-    raise InputError(
-        f"{layout.source.path}: the comma in {commas[0]!r} could mark decimals or thousands. "
-        "Save the file with decimal points and without thousands separators."
-    )
+
+
+def _refuse_late_thousands(layout: Layout, columns: pd.DataFrame) -> None:
+    """After hundreds of whole numbers below 1000, 1.234 is more likely 1234."""
+    values = columns.to_numpy()
+    fractions = np.abs(values[values % 1 > 0])
+    possible = (fractions > 1) & (fractions < 1000) & (fractions.round(3) == fractions)
+    if len(fractions) and possible.all() and (fractions.round(2) != fractions).mean() > 0.5:
+        raise _ambiguous(layout, f"{fractions[0]:.3f}")
 
 
 def _plain_spelling(cells: pd.Series, decimal: str) -> pd.Series:

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import re
 import zipfile
+import zlib
 from collections.abc import Callable
 
 from python_calamine import CalamineError, CalamineWorkbook
@@ -11,6 +13,7 @@ from nobias_ppl.errors import InputError
 from nobias_ppl.files.source import Source, check_size
 
 MAX_UNPACKED_BYTES = 2**30
+MAX_CELLS = 30_000_000
 _ZIP, _EXCEL_97 = b"PK\3\4", b"\xd0\xcf\x11\xe0"
 
 
@@ -43,8 +46,7 @@ def _worksheets(source: Source, chosen: str | None) -> dict[str, bytes]:
     try:
         with source.open() as stream:
             if source.head.startswith(_ZIP):
-                unpacked = sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
-                check_size(source.path, unpacked, limit=MAX_UNPACKED_BYTES)
+                _check_extent(source, zipfile.ZipFile(stream))
                 stream.seek(0)
             book = CalamineWorkbook.from_filelike(stream)
         if chosen is not None and chosen not in book.sheet_names:
@@ -56,12 +58,28 @@ def _worksheets(source: Source, chosen: str | None) -> dict[str, bytes]:
             name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
             for name in (book.sheet_names if chosen is None else [chosen])
         }
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise InputError(
             f"{source.path}: is an archive, or a workbook that is damaged or has a password. "
             "Unpack it, or save the table again as xlsx or CSV."
         ) from error
     return {name: _as_text(rows) for name, rows in sheets.items() if rows}
+
+
+def _check_extent(source: Source, archive: zipfile.ZipFile) -> None:
+    """A worksheet takes memory for every cell up to its last, however many are empty."""
+    members = archive.infolist()
+    check_size(source.path, sum(member.file_size for member in members), limit=MAX_UNPACKED_BYTES)
+    for member in members:
+        with archive.open(member) as part:
+            last = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', part.read(4096))
+        if last:
+            columns = sum((letter - 64) * 26**k for k, letter in enumerate(last[1][::-1]))
+            if columns * int(last[2]) > MAX_CELLS:
+                raise InputError(
+                    f"{source.path}: a worksheet reaches cell {(last[1] + last[2]).decode()}, past "
+                    f"the limit of {MAX_CELLS:,} cells. Delete stray cells, or save it as CSV."
+                )
 
 
 def _as_text(rows: list[list]) -> bytes:

@@ -128,7 +128,9 @@ def _refuse_missing(source: str, values: np.ndarray, genes: list[str], samples: 
 def _refuse_empty_sample(source: str, totals: np.ndarray, samples: list[str]) -> None:
     if (totals <= 0).any():
         name = samples[int(totals.argmin())]
-        raise InputError(f"{source}: sample {name!r} has no expression at all. Remove it.")
+        raise InputError(
+            f"{source}: sample {name!r} has no expression at all. Leave it out with --drop."
+        )
 
 
 def _check_signs(

@@ -78,7 +78,7 @@ class SheetRow:
             if keywords.get("mask") is not None:
                 keywords["mask_pixel_size"] = keywords.get("mask_pixel_size") or pixel_size
         elif "pixel_size" in own:
-            keywords["unit"] = "px"
+            keywords["unit"] = own.get("unit")
         return keywords
 
 

@@ -9,9 +9,11 @@ import numpy as np
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.data import AXES, Tracks
 from nobias_ppl.tracks.readers.parsed_file import count
-from nobias_ppl.tracks.readers.split_tracks import cut_at_forks
+from nobias_ppl.tracks.readers.plausibility import suspect_units
+from nobias_ppl.tracks.readers.scales import Scales, find_scales
+from nobias_ppl.tracks.readers.split_tracks import cut_at_forks, name_parts
 from nobias_ppl.tracks.readers.spots import Spots
-from nobias_ppl.tracks.readers.units import MICROMETRES, SECONDS, parse_unit, show_unit
+from nobias_ppl.tracks.readers.units import MICROMETRES, SECONDS, parse_unit
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,15 @@ class Calibration:
     exposure: float | None
     localization_error: float | None
     dims: int
+    z_unit: str | None = None
+    mask_pixel_size: float | None = None
     keep_file_units: bool = False
 
     def check(self) -> None:
         for name, unit, may_be_zero in (
             ("frame_interval", "seconds", False),
             ("pixel_size", "µm", False),
+            ("mask_pixel_size", "µm", False),
             ("exposure", "seconds", True),
             ("localization_error", "µm", True),
         ):
@@ -41,19 +46,14 @@ class Calibration:
                 raise InputError(f"--{name.replace('_', '-')} is {value}. Give {wanted} of {unit}.")
         if self.dims not in (1, 2, 3):
             raise InputError(f"--dims is {self.dims}. Give 1, 2 or 3.")
-        if self.unit is not None and parse_unit(self.unit) not in (*MICROMETRES, "px"):
-            raise InputError(f"--unit is {self.unit!r}. Give um, nm or px.")
+        for option, given in (("--unit", self.unit), ("--z-unit", self.z_unit)):
+            if given is not None and parse_unit(given) not in (*MICROMETRES, "px"):
+                raise InputError(f"{option} is {given!r}. Give um, nm, mm, m or px.")
         if self.pixel_size is not None and parse_unit(self.unit) not in (None, "px"):
             raise InputError(
                 f"--pixel-size says that positions are in pixels, but --unit is {self.unit}. "
-                "Give only one of them."
+                "Give only one of them. For the pixels of a mask, give --mask-pixel-size."
             )
-
-
-def file_unit(spots: Spots) -> str | None:
-    """The unit of x, if the file or its format gives one."""
-    unit = spots.export.units.get("x")
-    return unit if unit in (*MICROMETRES, "px") else None
 
 
 def file_interval(spots: Spots) -> tuple[float | None, str]:
@@ -71,7 +71,16 @@ def file_interval(spots: Spots) -> tuple[float | None, str]:
     return seconds, ""
 
 
-def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> Tracks:
+@dataclass(frozen=True)
+class Calibrated:
+    """One file's tracks, the (points,) number of each point's movie, and µm a pixel if known."""
+
+    tracks: Tracks
+    movies: np.ndarray
+    pixel_size: float | None
+
+
+def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> Calibrated:
     _refuse_doubled(spots)
     axes = list(AXES[: options.dims])
     if missing := [axis for axis in axes if axis not in spots.axes]:
@@ -89,16 +98,17 @@ def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> 
     ]
     if unused := [axis for axis in spots.axes if axis not in axes]:
         notes.append(f"Only {' and '.join(axes)} used; --dims {len(spots.axes)} adds {unused[-1]}.")
-    if options.keep_file_units and file_unit(spots) in MICROMETRES:
-        options = replace(options, unit=None, pixel_size=None)
-    unit, pixel_size, interval = _resolve(spots, options, notes)
+    scales, interval = _resolve(spots, options, notes)
     exposure = _exposure(spots, options, interval, notes)
+    z_unit = parse_unit(options.z_unit)
 
     def scale(column: str) -> float:
-        # A column in another unit than x, such as z in µm beside pixels, keeps its own.
-        own = spots.export.units.get(column)
-        own = own if own in (*MICROMETRES, "px") and own != file_unit(spots) else unit
-        return (pixel_size or math.nan) if own == "px" else MICROMETRES[own]
+        if z_unit is None or not column.startswith("z"):
+            return scales.of(column)
+        return (scales.pixel_size or math.nan) if z_unit == "px" else MICROMETRES[z_unit]
+
+    if math.isnan(scale(axes[-1])):
+        raise InputError(f"its {axes[-1]} is in pixels of unknown size. Give --pixel-size.")
 
     def in_micrometres(column: str) -> np.ndarray:
         return spots.table[column].to_numpy() * scale(column)
@@ -112,7 +122,7 @@ def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> 
         errors = _usable_errors(np.column_stack([in_micrometres(a) for a in columns]), notes)
 
     rows, starts, names = _paths(spots, np.isfinite(positions).all(axis=1), notes)
-    return Tracks(
+    tracks = Tracks(
         positions=positions[rows],
         frames=spots.table["frame"].to_numpy()[rows],
         starts=starts,
@@ -130,6 +140,26 @@ def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> 
         },
         file_scale=np.tile([scale(axis) for axis in axes], (len(names), 1)),
     )
+    in_pixels = scales.pixel_size if scales.shown.startswith("pixels") else None
+    warnings = (*scales.warnings, *suspect_units(tracks, scales.shown, in_pixels))
+    if "z" in axes and not (options.z_unit or spots.export.units.get("z")):
+        warnings += _check_z(tracks, scales.shown)
+    movies = spots.table["field"].to_numpy()[rows] if "field" in spots.table else 0 * rows
+    return Calibrated(replace(tracks, warnings=warnings), movies, scales.pixel_size)
+
+
+def _check_z(tracks: Tracks, unit: str) -> tuple[str, ...]:
+    """z was read in the unit of x. Programs that give x in pixels often give z in nm or µm."""
+    steps = np.abs(np.diff(tracks.positions, axis=0)[tracks.steps])
+    if len(steps) < 5 or not (steps[:, :2].any() and steps[:, 2].any()):
+        return ()
+    ratio = steps[:, 2].mean() / steps[:, :2].mean()
+    cause = f"z has no stated unit, and in {unit} its steps are {ratio:.3g} times those in x and y"
+    remedy = "Give the unit of z with --z-unit um, nm or px."
+    if not 1 / 100 < ratio < 20:
+        raise InputError(f"{cause}. {remedy}")
+    suspect = unit.startswith("pixels") and ratio < 1 / 3
+    return (f"The unit of z is suspect: {cause}. {remedy}",) if suspect else ()
 
 
 def _float(value: float | None) -> float | None:
@@ -149,44 +179,25 @@ def _refuse_doubled(spots: Spots) -> None:
     )
 
 
-def _resolve(
-    spots: Spots, options: Calibration, notes: list[str]
-) -> tuple[str, float | None, float]:
-    """The unit, the pixel size and the frame interval. One message asks for all that is missing."""
-    stated_unit = file_unit(spots)
-    given_unit = "px" if options.pixel_size is not None else parse_unit(options.unit)
-    unit = given_unit or stated_unit
-    pixel_size = options.pixel_size or spots.export.pixel_size
-    stated_interval, why_not = file_interval(spots)
-    interval = options.frame_interval or stated_interval
-    lacks = []
-    if unit is None:
-        lacks.append(("it gives no unit of length", "--unit um, --unit nm or --pixel-size UM"))
-    elif unit == "px" and pixel_size is None:
-        lacks.append(("its positions are in pixels of unknown size", "--pixel-size UM"))
-    if interval is None:
-        lacks.append((why_not, "--frame-interval SECONDS"))
-    if lacks:
-        causes, mends = zip(*lacks, strict=True)
-        raise InputError(f"{', and '.join(causes)}. Give {', and '.join(mends)}.")
-    assert unit is not None and interval is not None
-
-    def origin(given: object, stated: str | None, same: bool) -> str:
-        if given is None:
-            return "from the file"
-        return "as given" if stated is None or same else f"as given; the file says {stated}"
-
-    shown = f"pixels of {pixel_size:g} µm" if unit == "px" else show_unit(unit)
-    unit_origin = origin(given_unit, stated_unit and show_unit(stated_unit), unit == stated_unit)
-    if given_unit is None and spots.export.format.startswith("spoton"):
-        unit_origin = "Spot-On's unit"
-    stated = None if stated_interval is None else f"{stated_interval:g} s"
-    interval_origin = origin(options.frame_interval, stated, interval == stated_interval)
+def _resolve(spots: Spots, options: Calibration, notes: list[str]) -> tuple[Scales, float]:
+    """The scales and the frame interval. One message asks for all that is missing."""
+    unit = parse_unit(options.unit)
+    scales = find_scales(spots.export, unit, options.pixel_size, options.keep_file_units)
+    stated, why_not = file_interval(spots)
+    interval = options.frame_interval or stated
+    if isinstance(scales, tuple) or interval is None:
+        lacks = [scales] if isinstance(scales, tuple) else []
+        lacks += [(why_not, "--frame-interval SECONDS")] if interval is None else []
+        causes, remedies = zip(*lacks, strict=True)
+        raise InputError(f"{', and '.join(causes)}. Give {', and '.join(remedies)}.")
+    origin = "from the file" if options.frame_interval is None else "as given"
+    if stated not in (None, interval):
+        origin += f"; the file says {stated:g} s"
     notes.append(
-        f"Positions are in {shown} ({unit_origin}). "
-        f"The frame interval is {interval:g} s ({interval_origin})."
+        f"Positions are in {scales.shown} ({scales.origin}). "
+        f"The frame interval is {interval:g} s ({origin})."
     )
-    return unit, pixel_size, float(interval)
+    return scales, float(interval)
 
 
 def _exposure(
@@ -232,7 +243,7 @@ def _paths(
     """The rows of the table in the order of the final tracks, their starts, and their names."""
     tracks = spots.table["track"].to_numpy()
     rows, path = np.arange(len(tracks)), tracks
-    if spots.export.edges is not None:
+    if spots.export.edges is not None or len(spots.links) < len(tracks) - len(spots.names):
         rows, starts = cut_at_forks(spots.links, len(tracks))
         path = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     if not finite.any():
@@ -242,10 +253,8 @@ def _paths(
         rows, path = rows[finite[rows]], path[finite[rows]]
     starts = np.concatenate([[0], np.flatnonzero(np.diff(path)) + 1, [len(rows)]])
     owner = tracks[rows[starts[:-1]]]
-    names = spots.names[owner]
+    names = name_parts(spots.names, owner)
     pieces = np.flatnonzero(np.bincount(owner)[owner] > 1)
-    for piece in pieces:
-        names[piece] += f"_part{piece - np.searchsorted(owner, owner[piece]) + 1}"
     if len(pieces):
         notes.append(
             f"Cut {count(len(set(owner[pieces])), 'track')} at forks or breaks, into "

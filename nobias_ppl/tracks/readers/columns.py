@@ -4,27 +4,34 @@ import re
 from collections.abc import Mapping, Sequence
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.tracks.readers.units import MICROMETRES, parse_unit
+from nobias_ppl.tracks.data import AXES
+from nobias_ppl.tracks.readers.units import MICROMETRES, SECONDS, parse_unit
 
 type Columns = str | Sequence[str] | Mapping[str, str | int]
 
 
 def _coordinate(axis: str) -> str:
-    return f"position{axis} {axis} centroid{axis} pos{axis} {axis}pos {axis}position {axis}coord"
+    return (
+        f"position{axis} {axis} centroid{axis} pos{axis} {axis}pos {axis}position {axis}coord "
+        f"loc{axis}"
+    )
 
 
 def _error(axis: str, index: int) -> str:
     # `sigma` is left out: in ThunderSTORM and PALMTracer it is the width of the spot.
-    return f"{axis}err {axis}error ep{axis} locerrs{index} uncertainty{axis} {axis}precision"
+    return (
+        f"{axis}err {axis}error ep{axis} locerrs{index} uncertainty{axis} {axis}precision lp{axis}"
+    )
 
 
 # For each role, its names in lower case without punctuation. An earlier name wins.
 _NAMES = {
     "track": "trackid track trajectory particle trajidx trajectoryid trajid traj particleid "
-    "trackno tracknumber trackn trackindex trackidx trid trace traceid parent id",
+    "trackno tracknumber trackn trackindex trackidx trid trace traceid "
+    "tid parent id",
     "frame": "frame frames plane timeindex framenumber frameno frameid frameindex frameidx "
     "frameix framenum slicen timepoint",
-    "time": "positiont t time timestamp",
+    "time": "positiont t time timestamp tim",
     "x": _coordinate("x"),
     "y": _coordinate("y"),
     "z": _coordinate("z"),
@@ -47,22 +54,31 @@ def split_name(header: str) -> tuple[str, str | None]:
     elif (suffixed := re.fullmatch(r"(.+)[\s_./]([^\s_./]+)\.?", header[:200])) and (
         unit := parse_unit(suffixed[2])
     ):
-        name = suffixed[1]
+        # x_cm is more often a centre of mass than centimetres.
+        name, unit = (header, None) if unit == "cm" else (suffixed[1], unit)
     return re.sub(r"[^a-z0-9]", "", name.lower()), unit
 
 
-def recognise(header: Sequence[str]) -> dict[str, list[int]]:
-    """For each role that the header names, the positions of its best candidates."""
+def recognise(header: Sequence[str], unit: str | None = None) -> dict[str, list[int]]:
+    """For each role that the header names, the positions of its best candidates.
+
+    Of one coordinate in several units, the best is the one that ``unit`` can describe.
+    """
     parts = [split_name(cell) for cell in header]
     found = {}
     for role, names in _NAMES.items():
-        for name in names.split():
-            if matches := [index for index, part in enumerate(parts) if part[0] == name]:
-                physical = [index for index in matches if parts[index][1] in MICROMETRES]
-                units = {parts[index][1] for index in physical}
-                # The same coordinate in several units is no ambiguity.
-                found[role] = physical[:1] if len(units) == len(physical) > 0 else matches
-                break
+        matches = [[at for at, part in enumerate(parts) if part[0] == n] for n in names.split()]
+        if not (best := next(filter(None, matches), [])):
+            continue
+        if role not in AXES:
+            stated = [at for at in best if parts[at][1] in (*MICROMETRES, *SECONDS)]
+            found[role] = stated or best
+            continue
+        spelled = [at for group in matches for at in group if parts[at][1] or at in best]
+        choices = [[at for at in spelled if parts[at][1] == unit]] if unit else []
+        choices += [[at for at in best if parts[at][1] is None]] if unit else []
+        choices += [[at for at in best if parts[at][1] == length] for length in MICROMETRES]
+        found[role] = next(filter(None, choices), best)
     return found
 
 
@@ -81,7 +97,9 @@ def parse_columns(columns: Columns | None, header: Sequence[str]) -> dict[str, s
     return chosen
 
 
-def assign_roles(header: Sequence[str], width: int, columns: Columns | None) -> dict[str, int]:
+def assign_roles(
+    header: Sequence[str], width: int, columns: Columns | None, unit: str | None = None
+) -> dict[str, int]:
     """Role -> position. ``header`` is empty for a table that has none."""
     chosen = {
         role: find_column(column, header, width) if column else None
@@ -91,7 +109,7 @@ def assign_roles(header: Sequence[str], width: int, columns: Columns | None) -> 
     taken = set(roles.values())
     if len(taken) < len(roles):
         raise InputError("--columns gives one column two roles. Give each role its own.")
-    for role, candidates in recognise(header).items():
+    for role, candidates in recognise(header, unit).items():
         free = [position for position in candidates if position not in taken]
         if role in chosen or not free:
             continue

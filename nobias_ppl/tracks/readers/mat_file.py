@@ -7,6 +7,7 @@ import warnings
 import zlib
 from typing import IO, Any
 
+import numpy as np
 import scipy.io
 
 from nobias_ppl.errors import InputError
@@ -24,10 +25,7 @@ def is_matlab(source: Source) -> bool:
 def load_matlab(source: Source) -> dict[str, Any]:
     """Variables by name, unsqueezed: a struct is a record array, and a cell an object array."""
     if source.head[124:128] in (b"\0\2IM", b"\2\0MI"):
-        raise InputError(
-            "is a MATLAB 7.3 file, which is not read. In MATLAB, load it and save it again with "
-            "save('tracks.mat', '-v7')."
-        )
+        return _load_hdf5(source)
     with open_bytes(source.path) as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -40,6 +38,51 @@ def load_matlab(source: Source) -> dict[str, Any]:
         except Exception as error:  # SciPy meets a damaged file with errors of a dozen types.
             raise InputError("the MATLAB file is truncated or damaged. Save it again.") from error
     return {name: value for name, value in variables.items() if not name.startswith("__")}
+
+
+def _load_hdf5(source: Source) -> dict[str, Any]:
+    """A MATLAB 7.3 file, in the shapes that SciPy gives to older ones."""
+    import h5py
+    import pymatreader
+
+    if source.size != source.path.stat().st_size:
+        raise InputError("is a gzipped MATLAB 7.3 file, which is compressed already. Unpack it.")
+    sizes: list[int] = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            with h5py.File(source.path, "r") as file:
+                file.visititems(lambda _, item: sizes.append(getattr(item, "nbytes", 0)))
+            check_size(source.path, sum(sizes))
+            variables = pymatreader.read_mat(source.path)
+            return {name: _unsqueeze(value) for name, value in variables.items()}
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:
+            raise InputError(
+                "the MATLAB 7.3 file is truncated or damaged, or holds objects that only MATLAB "
+                "reads. Save the tracks again by themselves, with save(..., '-v7')."
+            ) from error
+
+
+def _unsqueeze(value: Any) -> Any:
+    """pymatreader gives a struct array as a dict of lists, and drops every axis of length 1."""
+    if isinstance(value, dict):
+        lengths = {len(field) if isinstance(field, list) else None for field in value.values()}
+        length = lengths.pop() if len(lengths) == 1 else None
+        struct = np.empty(length or 1, dtype=[(name, object) for name in value])
+        for name, field in value.items():
+            for index, entry in enumerate(field if length else [field]):
+                struct[name][index] = _unsqueeze(entry)
+        return struct
+    if isinstance(value, list):
+        cell = np.empty(len(value), dtype=object)
+        # Among matrices a vector is a track of one point. Among vectors it is a track in 1-D.
+        columns = all(isinstance(e, float | np.ndarray) and np.ndim(e) < 2 for e in value)
+        for index, entry in enumerate(value):
+            cell[index] = _unsqueeze(entry).T if columns else _unsqueeze(entry)
+        return cell
+    return np.atleast_2d(value) if isinstance(value, int | float | np.ndarray) else value
 
 
 def _check_elements(source: Source, stream: IO[bytes]) -> bool:

@@ -149,11 +149,28 @@ def _u_track_forks(events: np.ndarray, segment: np.ndarray, offset: np.ndarray) 
 
 
 def _nobias(struct: np.ndarray) -> Export:
-    data = {name: struct.flat[0][name] for name in _fields(struct)}
+    """Each element of a struct array is a movie, with track ids of its own."""
+    parts = [
+        _nobias_movie({name: element[name] for name in _fields(struct)})
+        for element in struct.ravel(order="F")
+    ]
+    tables, edges, total = [], [], 0
+    for number, part in enumerate(parts, 1):
+        tables.append(part.table.assign(movie=str(number)) if len(parts) > 1 else part.table)
+        linked = np.flatnonzero(np.diff(part.table.pop("run")) == 0) + total
+        edges.append(np.column_stack([linked, linked + 1]))
+        total += len(part.table)
+    table = pd.concat(tables, ignore_index=True)
+    links = np.concatenate(edges) if any(part.notes for part in parts) else None
+    return Export("nobias_mat", table, has_frames=False, edges=links, notes=parts[0].notes)
+
+
+def _nobias_movie(data: Variables) -> Export:
+    """The column ``run`` numbers the stretches without a break."""
     if np.ndim(data.get("tracks", ())) == 3:
         table, positions = _stack(list(data["tracks"]))
         table[list(AXES[: positions.shape[1]])] = positions
-        return Export("nobias_mat", table)
+        return Export("nobias_mat", table.assign(run=table["track"]))
     # `obs` holds steps, divided by `scale_factor`. Those over a gap were removed, which shows
     # only as a NaN in `obs_corr`, the product of each step with the next.
     steps = _floats(data["obs"]).T * (_scalar(data, "scale_factor") or 1.0)
@@ -170,15 +187,15 @@ def _nobias(struct: np.ndarray) -> Export:
     run = table["track"].to_numpy() - 1
     table["track"] = ids[firsts][run]
     table["frame"] = table.groupby("track").cumcount() + 1.0
-    linked = np.flatnonzero(np.diff(run) == 0)
     note = "The file holds steps, not positions, so each track starts at the origin."
-    return Export("nobias_mat", table, edges=np.column_stack([linked, linked + 1]), notes=[note])
+    return Export("nobias_mat", table.assign(run=run), notes=[note])
 
 
 def _matrix(name: str, matrix: np.ndarray, columns: Columns, table: Any = None) -> Export:
     """The columns of ``matrix`` by number, over those that ``table`` already has."""
     roles = assign_roles((), matrix.shape[1], columns)
     table = pd.DataFrame() if table is None else table
+    has_frames = "frame" in roles or "time" in roles
     if "time" in roles and "frame" in table:
         del table["frame"]
     for role, position in roles.items():
@@ -186,7 +203,7 @@ def _matrix(name: str, matrix: np.ndarray, columns: Columns, table: Any = None) 
     if not ({"track", "x"} <= set(table) and {"frame", "time"} & set(table)):
         raise InputError("--columns must give track, frame and x, like --columns x,y,frame,track.")
     used = ", ".join(f"{role} = {position + 1}" for role, position in roles.items())
-    return Export(name, table, notes=[f"Columns: {used}."])
+    return Export(name, table, has_frames=has_frames, notes=[f"Columns: {used}."])
 
 
 def _cells(variables: Variables, name: str, columns: Columns | None) -> Export:

@@ -14,11 +14,14 @@ class Export:
         format: a short name, such as ``"trackmate_csv"``.
         table: one row a spot. ``track`` holds ids of any type. ``x``, and ``frame`` or ``time``,
             are floats with NaN for missing. So are these, if present: ``y``, ``z``,
-            ``x_error``, ``y_error``, ``z_error``.
+            ``x_error``, ``y_error``, ``z_error``. In a table of several movies, ``field``
+            numbers them, and ``movie`` names them if they share track ids.
         units: column -> the unit that the file or its format gives it, from ``parse_unit``.
         frame_interval: in the unit of ``time``, if the file states it.
         exposure: in seconds, if the file states it.
         pixel_size: in µm, if the file states it.
+        pixel_width: the same in the unit of ``x``, if the file gives positions in another unit.
+        has_frames: False if the frames were made up, so that no two tracks are simultaneous.
         edges: (links, 2) index labels of the spots that the tracker linked, if the file lists
             them. Otherwise each spot is linked to the next of its track.
         notes: sentences on what the parser dropped or assumed.
@@ -31,6 +34,8 @@ class Export:
     frame_interval: float | None = None
     exposure: float | None = None
     pixel_size: float | None = None
+    pixel_width: float | None = None
+    has_frames: bool = True
     edges: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
     covariates: dict[str, pd.Series] = field(default_factory=dict)

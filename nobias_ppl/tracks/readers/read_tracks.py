@@ -12,16 +12,26 @@ import numpy as np
 import pandas as pd
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.files.source import open_source
+from nobias_ppl.files.parquet import is_parquet, read_parquet
+from nobias_ppl.files.source import Source, open_source
+from nobias_ppl.files.workbook import is_workbook, read_workbook
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.readers.calibrate import Calibration, calibrate
 from nobias_ppl.tracks.readers.columns import Columns
+from nobias_ppl.tracks.readers.drift import subtract_drift
 from nobias_ppl.tracks.readers.mat_file import is_matlab
 from nobias_ppl.tracks.readers.matlab import parse_matlab
 from nobias_ppl.tracks.readers.mosaic import is_mosaic_report, parse_mosaic_report
+from nobias_ppl.tracks.readers.mtrackj import is_mtrackj, parse_mtrackj
+from nobias_ppl.tracks.readers.parsed_file import Export
+from nobias_ppl.tracks.readers.scales import stated_unit
+from nobias_ppl.tracks.readers.selection import apply_mask, in_frames, keep_points
 from nobias_ppl.tracks.readers.spots import Spots, link_spots
-from nobias_ppl.tracks.readers.tables import parse_data_frame, parse_text_table
+from nobias_ppl.tracks.readers.tables import Reading, parse_data_frame, parse_text_table
+from nobias_ppl.tracks.readers.units import MICROMETRES, parse_unit
 from nobias_ppl.tracks.readers.xml_files import parse_xml
+
+_LOSSES = ("Dropped", "Kept")
 
 type TrackSource = str | os.PathLike[str] | pd.DataFrame
 
@@ -37,6 +47,12 @@ def read_tracks(
     dims: int = 2,
     columns: Columns | None = None,
     covariates: str | Sequence[str] = (),
+    worksheet: str | None = None,
+    z_unit: str | None = None,
+    frames: Sequence[int | None] | None = None,
+    mask: str | os.PathLike[str] | None = None,
+    mask_pixel_size: float | None = None,
+    keep_drift: bool = False,
     keep_file_units: bool = False,
 ) -> Tracks:
     """Read tracks. An option overrides the file, and what neither gives is asked for.
@@ -44,7 +60,7 @@ def read_tracks(
     Args:
         source: a path or a DataFrame, or a list of them to pool. Their track ids stay apart.
         frame_interval: seconds from one frame to the next.
-        unit: ``"um"``, ``"nm"`` or ``"px"``, the unit of the positions in the file.
+        unit: ``"um"``, ``"nm"``, ``"mm"``, ``"m"`` or ``"px"``, the unit of the file's positions.
         pixel_size: µm a pixel. It implies ``unit="px"``.
         exposure: seconds of light in each frame.
         localization_error: standard error of each coordinate in µm.
@@ -52,55 +68,94 @@ def read_tracks(
         columns: for a table with unusual names, ``{"track": "ID", "x": "PosX"}``, or the roles
             of its columns in order, ``"x,y,frame,track"``.
         covariates: other columns of a table to keep, as ``Tracks.covariates``.
+        worksheet: the worksheet to read, if several of a workbook hold tracks.
+        z_unit: the unit of z, if it is not that of x and y.
+        frames: the first and the last frame to keep, numbered as in the file. None is no limit.
+        mask: a TIFF label image. Only spots on a pixel that is not 0 are kept.
+        mask_pixel_size: µm a pixel of the mask, if that is not the tracks' pixel size.
+        keep_drift: leave in a drift that many simultaneous tracks share.
         keep_file_units: let ``unit`` and ``pixel_size`` pass over a file that states a unit of
             length, as a batch does.
 
     Returns:
-        Tracks in µm and seconds. Their ``notes`` say what was read, dropped and assumed.
+        Tracks in µm and seconds. Their ``notes`` say what was read, dropped and assumed, and
+        their ``warnings`` what may spoil a fit.
 
     Raises:
-        InputError: with the file, the cause and the mend.
+        InputError: with the file, the cause and the remedy.
     """
     options = Calibration(
-        frame_interval, unit, pixel_size, exposure, localization_error, dims, keep_file_units
+        frame_interval,
+        unit,
+        pixel_size,
+        exposure,
+        localization_error,
+        dims,
+        z_unit,
+        mask_pixel_size,
     )
     options.check()
-    covariates = [covariates] if isinstance(covariates, str) else list(covariates)
+    wanted = [covariates] if isinstance(covariates, str) else list(covariates)
+    given = "px" if pixel_size is not None else parse_unit(unit)
+    reading = Reading(columns, wanted, worksheet, None if keep_file_units else given)
     sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else list(source)
     labels = _labels(sources)
+    files = [read_spots(one, reading, label) for one, label in zip(sources, labels, strict=True)]
+    # Where only some files state a unit of length, the option is meant for the others.
+    mixed = len({stated_unit(spots.export) in MICROMETRES for spots, _ in files}) > 1
+    options = replace(options, keep_file_units=keep_file_units or mixed)
     parts = []
-    for one, label in zip(sources, labels, strict=True):
-        spots, checksum = read_spots(one, columns, label, covariates)
+    for (spots, checksum), label in zip(files, labels, strict=True):
         with _naming(label):
-            parts.append(calibrate(spots, options, label, checksum))
+            calibrated = calibrate(spots, options, label, checksum)
+            part, movies = calibrated.tracks, calibrated.movies
+            if frames is not None:
+                inside = in_frames(part.frames, frames)
+                where = f"in frames {part.frames[inside].min()} to {part.frames[inside].max()}"
+                part, movies = keep_points(part, inside, where), movies[inside]
+            # Spots outside the mask, such as beads, show the drift too.
+            if spots.export.has_frames and not keep_drift:
+                part = subtract_drift(part, movies)
+            if mask is not None:
+                size = mask_pixel_size or calibrated.pixel_size
+                part = apply_mask(part, Path(mask), size, spots.export.format)
+            parts.append(part)
     tracks = _pool(parts, labels)
     with _naming(", ".join(labels)):
         _require_steps(tracks)
     return tracks
 
 
-def read_spots(
-    source: TrackSource, columns: Columns | None, label: str, covariates: Sequence[str] = ()
-) -> tuple[Spots, str]:
-    """One source in its own units, and its checksum. The content decides the format."""
+def read_spots(source: TrackSource, reading: Reading, label: str) -> tuple[Spots, str]:
+    """One source in its own units, and its checksum."""
     with _naming(label):
         if isinstance(source, pd.DataFrame):
-            spots = link_spots(parse_data_frame(source, columns, covariates))
+            spots = link_spots(parse_data_frame(source, reading))
             digest = hashlib.sha256("\n".join(spots.names).encode(errors="backslashreplace"))
             digest.update(spots.table.select_dtypes("number").to_numpy(dtype=float).tobytes())
             return spots, digest.hexdigest()
         file = open_source(Path(source))
-        if is_matlab(file):
-            export = parse_matlab(file, columns)
-        elif file.head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
-            export = parse_xml(file)
-        elif is_mosaic_report(file):
-            export = parse_mosaic_report(file)
-        else:
-            export = parse_text_table(file, columns, covariates)
-        if covariates and not export.covariates:
+        export = _parse(file, reading)
+        if reading.covariates and not export.covariates:
             raise InputError("has no columns to take covariates from. Export it as a table.")
         return link_spots(export), file.checksum
+
+
+def _parse(file: Source, reading: Reading) -> Export:
+    """The content decides the format."""
+    if is_workbook(file):
+        return read_workbook(file, lambda text: parse_text_table(text, reading), reading.worksheet)
+    if is_parquet(file):
+        return parse_data_frame(read_parquet(file), reading)
+    if is_matlab(file):
+        return parse_matlab(file, reading.columns)
+    if file.head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        return parse_xml(file)
+    if is_mosaic_report(file):
+        return parse_mosaic_report(file)
+    if is_mtrackj(file):
+        return parse_mtrackj(file)
+    return parse_text_table(file, reading)
 
 
 @contextmanager
@@ -137,6 +192,7 @@ def _pool(parts: list[Tracks], labels: list[str]) -> Tracks:
     first = parts[0]
     if len(parts) == 1:
         return replace(first, notes=(f"{labels[0]}: {first.notes[0]}", *first.notes[1:]))
+    drifts = [0 * part.positions if part.drift is None else part.drift for part in parts]
     for part, label in zip(parts, labels, strict=True):
         if not math.isclose(part.frame_interval, first.frame_interval, rel_tol=1e-3):
             raise InputError(
@@ -163,15 +219,23 @@ def _pool(parts: list[Tracks], labels: list[str]) -> Tracks:
         localization_error=first.localization_error,
         notes=tuple(notes),
         checksum=hashlib.sha256(" ".join(part.checksum for part in parts).encode()).hexdigest(),
+        warnings=tuple(
+            f"{label}: {warning}"
+            for part, label in zip(parts, labels, strict=True)
+            for warning in part.warnings
+        ),
+        drift=np.concatenate(drifts) if any(drift.any() for drift in drifts) else None,
         covariates={
             name: np.concatenate([part.covariates[name] for part in parts])
             for name in first.covariates
         },
-        file_scale=np.concatenate([part.file_scale for part in parts]),
+        file_scale=np.concatenate([np.asarray(part.file_scale) for part in parts]),
     )
 
 
 def _require_steps(tracks: Tracks) -> None:
+    if not len(tracks.steps) and (lost := [n for n in tracks.notes if n.startswith(_LOSSES)]):
+        raise InputError(f"no steps are left. {' '.join(lost)}")
     if not len(tracks.links):
         raise InputError(
             "every track is a single point, so there are no steps. Link the spots into tracks, "

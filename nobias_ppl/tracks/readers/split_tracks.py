@@ -5,6 +5,26 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 
+def name_parts(names: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """A name for each part, given the sorted index of its track: 4, or 4_part1 and 4_part2."""
+    named = names[owner]
+    for part in np.flatnonzero(np.bincount(owner)[owner] > 1):
+        named[part] += f"_part{part - np.searchsorted(owner, owner[part]) + 1}"
+    return named
+
+
+def bridge(links: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+    """The links among the spots that are left, renumbered, and led past those that are not."""
+    onward = np.full(len(dropped) + 1, -1)  # Its last entry keeps -1, for no spot, at -1.
+    onward[links[:, 0]] = links[:, 1]
+    onward[:-1][~dropped] = np.flatnonzero(~dropped)
+    while not np.array_equal(onward, further := onward[onward]):
+        onward = further
+    source, target = links[:, 0], onward[links[:, 1]]
+    kept = ~dropped[source] & (target >= 0)
+    return (np.cumsum(~dropped) - 1)[np.column_stack([source, target])[kept]]
+
+
 def cut_at_forks(links: np.ndarray, n_spots: int) -> tuple[np.ndarray, np.ndarray]:
     """Paths that hold every link once. A spot at a fork ends or starts each path that meets there.
 

@@ -10,11 +10,16 @@ import pandas as pd
 from nobias_ppl.errors import InputError
 from nobias_ppl.files.delimited import MISSING
 from nobias_ppl.tracks.data import AXES
+from nobias_ppl.tracks.readers.interpolation import find_held, find_interpolated
 from nobias_ppl.tracks.readers.parsed_file import Export, count
+from nobias_ppl.tracks.readers.sentinels import find_sentinels
+from nobias_ppl.tracks.readers.split_tracks import bridge
 from nobias_ppl.tracks.readers.timing import frames_from_times, time_per_frame
 
 # Whole numbers beyond this are not exact in floating point, and no microscope comes near it.
 MAX_MAGNITUDE = 1e15
+# Track ids of unlinked spots. TrackMate's ø also comes through two other encodings.
+_UNLINKED = ("ø", "\\xf8", "ã¸", "∅", "-", "–", "?", "unlinked", "untracked", "unassigned")
 
 
 @dataclass(frozen=True)
@@ -89,34 +94,84 @@ def link_spots(export: Export) -> Spots:
     if unlinked := int((codes < 0).sum()):
         notes.append(f"Dropped {count(unlinked, 'unlinked spot')}.")
     table = table.assign(track=codes)[codes >= 0]
-    if "z" in table and not table["z"].nunique() > 1:
-        table = table.drop(columns="z")
     _check_values(table, names)
     # x and y settle the order of the branches of a splitting track.
     keys = ["track", clock, *(needed[1:] if export.edges is not None else [])]
     table = table.iloc[np.lexsort([table[key].to_numpy() for key in reversed(keys)])]
+    table, names = _drop_sentinels(table, names, notes)
+    if "z" in table and not table["z"].nunique() > 1:
+        table = table.drop(columns="z")
 
     tracks = table["track"].to_numpy()
+    joined = np.diff(tracks) == 0
     if clock == "time":
-        table = table.assign(frame=frames_from_times(tracks, table["time"].to_numpy()))
+        frames, uneven = frames_from_times(tracks, table["time"].to_numpy())
+        table, joined = table.assign(frame=frames), joined & ~uneven
         notes.append("There is no frame column, so frames were counted from the times.")
+        if uneven.any():
+            waits = count(int(uneven.sum()), "wait")
+            notes.append(f"Tracks were cut at {waits} of no whole number of frames.")
     table = table.astype({"frame": np.int64})
     if export.edges is None:
         doubled = _doubled(table)
-        earlier = np.flatnonzero((np.diff(tracks) == 0) & ~np.isin(tracks[1:], doubled))
+        earlier = np.flatnonzero(joined & ~np.isin(tracks[1:], doubled))
         links = np.column_stack([earlier, earlier + 1])
     else:
         doubled, links = np.empty(0, dtype=np.int64), _links_from_edges(table, export.edges, names)
+    table, links = _drop_interpolated(table, links, notes)
     step = export.frame_interval
     if step is None and "time" in table:
         step = time_per_frame(table["frame"].to_numpy(), table["time"].to_numpy(), links, notes)
     return Spots(export, table, names, links, doubled, step, notes)
 
 
+def _drop_sentinels(
+    table: pd.DataFrame, names: np.ndarray, notes: list[str]
+) -> tuple[pd.DataFrame, np.ndarray]:
+    axes = [axis for axis in AXES if axis in table]
+    positions = table[axes].to_numpy()
+    found = find_sentinels(positions, table["track"].to_numpy())
+    if not found.any():
+        return table, names
+    values = ", ".join(f"{value:g}" for value in np.unique(positions[found])[:3])
+    notes.append(
+        f"In {count(int(found.any(axis=1).sum()), 'spot')}, a placeholder ({values}) was taken "
+        "for a missing coordinate."
+    )
+    table = table.assign(**dict(zip(axes, np.where(found, np.nan, positions).T, strict=True)))
+    table = table.dropna(subset=[axis for axis in axes if axis != "z"])
+    if table.empty:
+        raise InputError(f"every spot has a placeholder ({values}) for a position. Check it.")
+    left, codes = np.unique(table["track"], return_inverse=True)
+    return table.assign(track=codes), names[left]
+
+
+def _drop_interpolated(
+    table: pd.DataFrame, links: np.ndarray, notes: list[str]
+) -> tuple[pd.DataFrame, np.ndarray]:
+    for find, what in (
+        (find_interpolated, "lay exactly midway between their neighbours"),
+        (find_held, "repeated the spot before them exactly"),
+    ):
+        steps = links[np.diff(table["frame"].to_numpy()[links])[:, 0] == 1]
+        found = find(table[[axis for axis in "xy" if axis in table]].to_numpy(), steps)
+        if found.any():
+            notes.append(
+                f"Dropped {count(int(found.sum()), 'interpolated spot')}, which {what}. "
+                "The gaps that they filled are open again."
+            )
+            table, links = table[~found], bridge(links, found)
+    return table, links
+
+
 def _name(value: object) -> str | None:
     """An id as text, with 7.0 as 7. None for the marks of an unlinked spot."""
     text = str(value).strip()
-    if text in MISSING or re.fullmatch(r"-[0-9]+(\.[0-9]*)?([eE][-+][0-9]+)?", text):
+    if (
+        text in MISSING
+        or text.lower() in _UNLINKED
+        or re.fullmatch(r"-[0-9]+(\.[0-9]*)?([eE][-+][0-9]+)?", text)
+    ):
         return None
     if re.fullmatch(r"#[A-Z/0]+[!?]|#{3,}|[-+]?[iI]nf(inity)?", text):
         raise InputError(

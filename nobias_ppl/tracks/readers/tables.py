@@ -1,13 +1,14 @@
 """Tracks from delimited tables and DataFrames. One reader, driven by the names of the columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.files.delimited import Layout, find_layout, is_number, read_rows, to_numbers
+from nobias_ppl.files.delimited import Layout, Rows, find_layout, is_number, read_rows, to_numbers
 from nobias_ppl.files.source import Source
 from nobias_ppl.tracks.readers.columns import (
     EXAMPLE,
@@ -19,12 +20,18 @@ from nobias_ppl.tracks.readers.columns import (
     recognise,
     split_name,
 )
+from nobias_ppl.tracks.readers.flags import drop_flagged, find_flags
 from nobias_ppl.tracks.readers.parsed_file import Export
-from nobias_ppl.tracks.readers.units import parse_unit
+from nobias_ppl.tracks.readers.units import MICROMETRES, parse_unit
 
 _TEXT_ROLES = ("track", "unit", "movie")
-# Names that give a program away. Only the label of the format depends on them.
+_LENGTH_ROLES = ("z", "x_error", "y_error", "z_error", "error")
+# Names that give a program away.
 _SIGNATURES = {
+    "picasso_csv": {"lpx", "lpy"},
+    "btrack_csv": {"id", "parent", "root"},
+    "mtrackj_csv": {"tid", "pid"},
+    "minflux_csv": {"tid", "tim"},
     "imaris_csv": {"positionx", "collection"},
     "trackmate_csv": {"trackid", "quality"},
     "quot_saspt_csv": {"trajectory", "yerr"},
@@ -36,45 +43,55 @@ _SIGNATURES = {
     "trackpy": {"particle", "frame"},
 }
 _SPOT_ON = {"frame", "t", "trajectory", "x", "y"}
+# What those programs' tables leave unsaid.
+_OWN_NAMES = {"picasso_csv": {"track": "group"}, "mtrackj_csv": {"movie": "cid"}}
+_OWN_UNITS = {
+    "spoton_csv": {"x": "um", "time": "s"},
+    "picasso_csv": {"x": "px", "x_error": "px", "y_error": "px", "z": "nm", "z_error": "nm"},
+    "minflux_csv": {"time": "s"},
+}
 
 
-def parse_text_table(source: Source, columns: Columns | None, covariates: Sequence[str]) -> Export:
+@dataclass(frozen=True)
+class Reading:
+    """The user's options that bear on how a file is parsed. See ``read_tracks``."""
+
+    columns: Columns | None = None
+    covariates: Sequence[str] = ()
+    worksheet: str | None = None
+    unit: str | None = None
+
+
+# Gives the columns at the first positions, with those at the second as text.
+type _Fetch = Callable[[list[int], list[int]], Rows]
+
+
+def parse_text_table(source: Source, reading: Reading) -> Export:
     layout = find_layout(source)
-    top, header = _find_header(layout, columns)
+    top, header = _find_header(layout, reading.columns)
     first = top + bool(header)
     # TrackMate follows its header with up to three rows of longer names and of units.
-    extra: list[list[str]] = []
-    while header and len(extra) < 3 and first < len(layout.rows):
-        if any(map(is_number, layout.rows[first])):
+    units: dict[int, str] = {}
+    while header and first < min(top + 4, len(layout.rows)):
+        if any(map(is_number, row := layout.rows[first])):
             break
-        extra.append(layout.rows[first])
+        units |= {at: unit for at, cell in enumerate(row) if (unit := parse_unit(cell))}
         first += 1
     body = layout.rows[first:]
     if header and body and all(len(row) == len(header) + 1 and row[-1] for row in body):
         header = _with_row_names(header, body)
-    width = max(map(len, layout.rows[top:]))
-    roles = assign_roles(header, width, columns)
-    wanted = {name: find_column(name, header, width, "covariates") for name in covariates}
-    _require_roles(roles, header)
-    if header:
-        _refuse_shifted_rows(layout, first, len(header))
-    text = [roles[role] for role in _TEXT_ROLES if role in roles]
-    rows = read_rows(layout, first, columns=sorted({*roles.values(), *wanted.values()}), text=text)
-    export = _export(rows.cells, header, roles, rows.decimal, "line")
-    export.covariates = {
-        name: _covariate(rows.cells[at], rows.decimal) for name, at in wanted.items()
-    }
-    for row in extra:
-        for role, position in roles.items():
-            if position < len(row) and role != "frame" and (unit := parse_unit(row[position])):
-                export.units[role] = unit
+
+    def fetch(positions: list[int], text: list[int]) -> Rows:
+        if header:
+            _refuse_shifted_rows(layout, first, header)
+        return read_rows(layout, first, columns=positions, text=text)
+
+    export = _parse(header, max(map(len, layout.rows[top:])), units, fetch, reading, "line")
     _read_palmtracer_preamble(layout.rows[:top], export)
     return export
 
 
-def parse_data_frame(
-    frame: pd.DataFrame, columns: Columns | None, covariates: Sequence[str]
-) -> Export:
+def parse_data_frame(frame: pd.DataFrame, reading: Reading) -> Export:
     """Named levels of the index count as columns, unless a column has their name."""
     header = [str(name) for name in frame.columns]
     cells = [frame.iloc[:, position] for position in range(len(header))]
@@ -82,16 +99,47 @@ def parse_data_frame(
         if name is not None and str(name) not in header:
             header.append(str(name))
             cells.append(frame.index.get_level_values(level).to_series())
-    roles = assign_roles(header, len(header), columns)
+    units = {at: "s" for at, cell in enumerate(cells) if pd.api.types.is_timedelta64_dtype(cell)}
+    for at in units:
+        cells[at] = cells[at].dt.total_seconds()
+
+    def fetch(positions: list[int], _: list[int]) -> Rows:
+        return Rows(pd.DataFrame({at: cells[at].reset_index(drop=True) for at in positions}), ".")
+
+    return _parse(header, len(header), units, fetch, reading, "row")
+
+
+def _parse(
+    header: list[str], width: int, units: dict[int, str], fetch: _Fetch, reading: Reading, row: str
+) -> Export:
+    roles = assign_roles(header, width, reading.columns, reading.unit)
+    chosen = parse_columns(reading.columns, header)
+    plain, format = [split_name(cell)[0] for cell in header], _format(header)
+    for role, name in _OWN_NAMES.get(format, {}).items():
+        if role not in roles and role not in chosen and name in plain:
+            roles[role] = plain.index(name)
     _require_roles(roles, header)
-    table = pd.DataFrame({at: cells[at].reset_index(drop=True) for at in roles.values()})
-    if "time" in roles and pd.api.types.is_timedelta64_dtype(table[roles["time"]]):
-        table[roles["time"]] = table[roles["time"]].dt.total_seconds()
-        header[roles["time"]] += " [s]"
-    export = _export(table, header, roles, ".", "row")
-    for name in covariates:
-        column = cells[find_column(name, header, len(header), "covariates")]
-        export.covariates[name] = _covariate(column.reset_index(drop=True), ".")
+    # Imaris' ID numbers spots and its Parent is their track. In btrack, ID is the track.
+    by_parent = "track" not in chosen and "id" in plain and plain[roles["track"]] == "parent"
+    ids = [plain.index("id")] if by_parent else []
+    flags = {at: mark for at, mark in find_flags(header).items() if at not in roles.values()}
+    wanted = {name: find_column(name, header, width, "covariates") for name in reading.covariates}
+    text = [*(roles[role] for role in _TEXT_ROLES if role in roles), *ids, *flags]
+    rows = fetch(sorted({*roles.values(), *wanted.values(), *text}), text)
+    cells = rows.cells
+    if ids and "unit" not in roles and not cells[ids[0]].dropna().is_unique:
+        roles["track"] = ids[0]
+
+    export = _export(cells, header, roles, rows.decimal, row)
+    export.units |= {role: units[at] for role, at in roles.items() if at in units}
+    for role, unit in _OWN_UNITS.get(format, {}).items():
+        export.units[role] = export.units.get(role) or unit
+    # Beside x and x_um, a column without a unit belongs with x, whichever of them is used.
+    if export.units["x"] in MICROMETRES and {("x", None), ("x", "px")} & {*map(split_name, header)}:
+        export.units |= {r: export.units[r] or "px" for r in _LENGTH_ROLES if r in roles}
+    for at, mark in flags.items():
+        drop_flagged(export, header[at], cells[at], mark)
+    export.covariates = {name: _covariate(cells[at], rows.decimal) for name, at in wanted.items()}
     return export
 
 
@@ -110,16 +158,16 @@ def _find_header(layout: Layout, columns: Columns | None) -> tuple[int, list[str
     for index, row in enumerate(layout.rows):
         roles = recognise(row) if not any(map(is_number, row)) else {}
         if "x" in roles and len(roles) > 2:
-            # NumPy writes "# x y frame", in which the mark is no column.
-            return index, row[1:] if row[0] == "#" and layout.separator == " " else row
+            return index, layout.heading(index)
     index = layout.header_row()
     row = layout.rows[index]
     if 2 * sum(map(is_number, row)) < sum(map(bool, row)):
-        return index, row
+        return index, layout.heading(index)
     if not parse_columns(columns, ()):
         raise InputError(
             "has no header, so its columns are unknown. Give their roles in order with --columns, "
-            "such as --columns x,y,frame,track (evalSPT's order)."
+            "such as --columns x,y,frame,track for evalSPT, track,frame,-,x,y for SMAUG, or "
+            "track,time,x,y for MINFLUX."
         )
     return index, []
 
@@ -130,7 +178,14 @@ def _with_row_names(header: list[str], body: list[list[str]]) -> list[str]:
     return ["", *header] if len(set(names)) == len(names) else header
 
 
-def _refuse_shifted_rows(layout: Layout, first: int, width: int) -> None:
+def _refuse_shifted_rows(layout: Layout, first: int, header: list[str]) -> None:
+    width, named = len(header), max(at for at, name in enumerate(header, 1) if name or at == 1)
+    lengths = {len(row) for row in layout.rows[first:] if any(map(is_number, row))}
+    if len(lengths) == 1 and max(lengths) < named:
+        raise InputError(
+            f"every row has {max(lengths)} cells but the header has {named}, so the names may "
+            "stand over the wrong columns. Delete the name that has no column."
+        )
     for row, line in zip(layout.rows[first:], layout.ends[first:], strict=True):
         # Between spaces an empty cell leaves no trace, and the cells after it move left.
         short = layout.separator == " " and len(row) < width and not row[0].startswith("#")
@@ -192,10 +247,7 @@ def _export(
             "spots into tracks first, or name the column with --columns track=NAME."
         )
     used = ", ".join(f"{role} = {name!r}" for role, name in names.items())
-    export = Export(_format(header), table, units, notes=[f"Columns: {used}.", *notes])
-    if export.format == "spoton_csv":
-        export.units |= {"x": "um", "time": "s"}
-    return export
+    return Export(_format(header), table, units, notes=[f"Columns: {used}.", *notes])
 
 
 def _format(header: Sequence[str]) -> str:
@@ -216,8 +268,10 @@ def _lenient_numbers(column: pd.Series, decimal: str) -> np.ndarray:
 def _keep_movies_apart(table: pd.DataFrame, movies: pd.Series) -> bool:
     """Prefix ids with the movie's name, if a table that joins several uses one id in two."""
     frames = table["frame" if "frame" in table else "time"]
-    names_each_frame = frames.groupby(movies).nunique().max() == 1
-    if names_each_frame or not (movies.groupby(table["track"]).nunique() > 1).any():
+    if frames.groupby(movies).nunique().max() == 1:
+        return False  # Each frame has a file of its own.
+    table["field"] = pd.factorize(movies, sort=True)[0]
+    if not (movies.groupby(table["track"]).nunique() > 1).any():
         return False
     table["movie"] = movies.astype(object).fillna("").astype(str)
     return True

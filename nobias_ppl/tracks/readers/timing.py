@@ -6,33 +6,40 @@ from nobias_ppl.errors import InputError
 
 # How far, in frames, rounding and jitter may move a time stamp's difference from the next.
 _JITTER = 0.3
+# A long wait may be off by this share of its length.
+_SLACK = 0.1
+_MOST_UNEVEN = 0.25
 
 
-def frames_from_times(tracks: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Frame numbers for spots sorted by track and time. The shortest usual wait is one frame."""
+def frames_from_times(tracks: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Frame numbers for spots sorted by track and time. The shortest usual wait is one frame.
+
+    Returns:
+        The frames, and for each spot but the last whether the wait after it fits no whole number
+        of frames, as some of MINFLUX's do.
+    """
     within = np.diff(tracks) == 0
     waits = np.diff(times) * within
     positive = waits[waits > 0]
     if not len(positive):
-        return np.zeros(len(times))
+        return np.zeros(len(times)), np.zeros_like(within)
     step = positive[positive < 1.5 * np.quantile(positive, 0.05, method="lower")].mean()
     if (times % 1 == 0).all() and positive.min() == 1:
         step = 1.0
     with np.errstate(over="ignore", invalid="ignore"):
-        counts = waits / step
-        regular = (np.abs(counts - counts.round()) <= _JITTER).all()
-        if not (regular and np.abs(times).max() / step < 1e15):
+        counts = np.maximum((waits / step).round(), waits > 0)
+        uneven = ~(np.abs(waits / step - counts) <= np.maximum(_JITTER, _SLACK * counts))
+        if uneven.sum() > _MOST_UNEVEN * len(positive) or not np.abs(times).max() / step < 1e15:
             raise InputError(
                 "has no frame column, and its times are not evenly spaced. Add frame numbers, "
                 "or name their column with --columns frame=NAME."
             )
-    elapsed = np.append(0, np.cumsum(counts.round()))
+    elapsed = np.append(0, np.cumsum(counts))
     first = np.flatnonzero(np.append(True, ~within))
     # The long spans give the step more exactly, which the frame of a late start needs.
-    step = waits.sum() / elapsed[-1]
-    return elapsed + np.repeat(
-        (times[first] / step).round() - elapsed[first], np.diff([*first, len(times)])
-    )
+    step = waits[~uneven].sum() / counts[~uneven].sum()
+    starts = (times[first] / step).round() - elapsed[first]
+    return elapsed + np.repeat(starts, np.diff([*first, len(times)])), uneven
 
 
 def time_per_frame(

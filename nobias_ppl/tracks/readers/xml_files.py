@@ -1,4 +1,4 @@
-"""Tracks from TrackMate's XML: saved sessions, "Export tracks to XML" and the ISBI export."""
+"""Tracks from XML: TrackMate's sessions and exports, the ISBI challenge's format, and Icy's."""
 
 import math
 from array import array
@@ -16,6 +16,7 @@ from nobias_ppl.tracks.readers.parsed_file import Export, count
 from nobias_ppl.tracks.readers.units import parse_unit
 
 _MAX_DEPTH = 100
+_ICY_VIRTUAL = "2"
 
 
 def parse_xml(source: Source) -> Export:
@@ -26,7 +27,7 @@ def parse_xml(source: Source) -> Export:
     if root.tag in ("Tracks", "root", "TrackContestISBI2012"):
         return _particles(root, elements)
     raise InputError(
-        f"is XML, but not TrackMate's: it starts with <{root.tag[:40]}>. "
+        f"is XML, but not TrackMate's or Icy's: it starts with <{root.tag[:40]}>. "
         "Give a TrackMate session, its exported tracks, or a table."
     )
 
@@ -74,21 +75,38 @@ def _table(values: array, names: list[str]) -> pd.DataFrame:
 
 
 def _particles(root: Element, elements: Iterator[Element]) -> Export:
-    """Particles have no ids, so they count from 0. ``t`` is the frame."""
-    values, track = array("d"), -1
+    """Particles have no ids, and Icy's are arbitrary, so they count from 0. ``t`` is the frame."""
+    values, promised, virtual = array("d"), [], 0
+    format = "trackmate_tracks_xml" if root.tag == "Tracks" else "isbi_xml"
     for element in elements:
-        if element.tag == "particle":
-            track += 1
+        if element.tag in ("particle", "track"):
+            promised.append(_number(element, "nSpots", "0"))
+            format = "icy_xml" if element.tag == "track" else format
+        elif element.tag == "detection" and element.get("type") == _ICY_VIRTUAL:
+            virtual += 1
         elif element.tag == "detection":
-            values.extend([track, *(_number(element, name) for name in "txy")])
+            values.extend([len(promised) - 1, *(_number(element, name) for name in "txy")])
             values.append(_number(element, "z", "nan"))
-    if track < 0:
-        raise InputError("holds no <particle>. Check TrackMate's track filters, and export again.")
+    if not promised:
+        raise InputError(
+            "holds no <particle> or <track>. Check the track filters, and export again."
+        )
+    table = _table(values, ["track", "frame", "x", "y", "z"])
+    held = table["track"].value_counts().reindex(range(len(promised)), fill_value=0).to_numpy()
+    if (short := held < promised).any():
+        first = int(short.argmax())
+        raise InputError(
+            f"nSpots exceeds the detections in {count(int(short.sum()), 'track')} (track {first} "
+            f"has {held[first]} of {promised[first]:g}). This export keeps one spot a frame of a "
+            "track that splits or merges, so branches were lost. Give TrackMate's session file."
+        )
+    units = {"x": parse_unit(root.get("spaceUnits")), "time": parse_unit(root.get("timeUnits"))}
     return Export(
-        "trackmate_tracks_xml" if root.tag == "Tracks" else "isbi_xml",
-        _table(values, ["track", "frame", "x", "y", "z"]),
-        {"x": parse_unit(root.get("spaceUnits")), "time": parse_unit(root.get("timeUnits"))},
+        format,
+        table,
+        {"x": "px"} if format == "icy_xml" else units,
         frame_interval=_number(root, "frameInterval", "0") or None,
+        notes=[f"Dropped {count(virtual, 'virtual detection')}."] if virtual else [],
     )
 
 
@@ -136,7 +154,12 @@ def _session(elements: Iterator[Element]) -> Export:
             )
         table = table[~table["track"].isin(hidden)]
         notes.append(f"Left out {count(len(hidden), 'track')} that TrackMate filtered out.")
-    if pixel_width == 1 and units.get("x") != "px":
-        notes.append("The image's pixel width is exactly 1. If it was not set, give --pixel-size.")
-    pairs = edges[["source", "target"]].to_numpy()
-    return Export("trackmate_session_xml", table, units, interval or None, edges=pairs, notes=notes)
+    return Export(
+        "trackmate_session_xml",
+        table,
+        units,
+        interval or None,
+        pixel_width=pixel_width if pixel_width > 0 else None,
+        edges=edges[["source", "target"]].to_numpy(),
+        notes=notes,
+    )

@@ -1,6 +1,9 @@
 """Expression in delimited text: plain tables, GEO series matrices, GCT and featureCounts."""
 
+import io
 import re
+from collections.abc import Collection
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -11,32 +14,26 @@ from nobias_ppl.files.delimited import (
     Layout,
     find_layout,
     is_number,
+    parse_numbers,
     read_rows,
     to_numbers,
 )
 from nobias_ppl.files.source import Source
 from nobias_ppl.unmixing.expression import check_shape
-
-# Columns that describe a gene, though they may hold numbers.
-_ANNOTATION = re.compile(
-    r"(gene|tx|transcript|exon|effective|eff)?(chr|chrom|chromosome|start|end|stop|strand|length"
-    r"|len|width|description|name|symbol|biotype)|(entrez|ncbi|gene|probe|probeset)(gene)?(id)?s?"
-    r"|id|idref|ids|index|feature|featureid"
-)
-# The tallies that HTSeq, STAR and spreadsheets put among the genes.
-_TALLY = re.compile(
-    r"__[a-z_]+|N_(unmapped|multimapping|noFeature|ambiguous)|(?i:(grand )?totals?|sum)"
-)
+from nobias_ppl.unmixing.readers.headings import names_genes, read_headings
+from nobias_ppl.unmixing.readers.samples import find_samples
+from nobias_ppl.unmixing.readers.tallies import find_tallies
 
 
-def read_table(source: Source) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """Genes × samples, and notes on what was left out."""
+def read_table(
+    source: Source, keep: Collection[str], drop: Collection[str]
+) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """Genes × samples, and notes on what was left out. ``keep`` and ``drop`` settle doubts."""
     path = source.path
-    _check_series_matrix(source)
-    layout = find_layout(source)
+    layout = find_layout(source, _series_matrix_preamble(source))
     at, first, described, promised = _gct_shape(layout) or (layout.header_row(), 0, 0, 0)
     first = first or at + 1
-    header, body = layout.rows[at], [row for row in layout.rows[first:] if row[0][:1] != "!"]
+    header, body = layout.heading(at), [row for row in layout.rows[first:] if row[0][:1] != "!"]
     if not body:
         raise InputError(f"{path}: has a header but no genes under it. Export it again.")
     width = int(np.median([_filled_width(row) for row in body]))
@@ -59,56 +56,81 @@ def read_table(source: Source) -> tuple[pd.DataFrame, tuple[str, ...]]:
         if j == names
         or 0 < j <= described
         or (j < names and not header[j])
-        or _is_annotation(header[j])
+        or header[j] in drop
         or (cells[j] and not any(map(is_number, cells[j])))
         or not (header[j] or cells[j])
     ]
     columns = sorted(set(range(len(header))) - set(others))
     if not columns:
         raise InputError(f"{path}: has no column of numbers. Give a table of genes × samples.")
-    check_shape(str(path), source.lines - first, len(columns))
+    plain = sum(not heading.sure for heading in read_headings([header[j] for j in columns]))
+    check_shape(str(path), source.lines - layout.ends[at] - 1, plain)
 
     rows = read_rows(layout, first, text=others)
     table = rows.cells
     genes = table[names].fillna("").str.strip()
-    tally = genes.str.fullmatch(_TALLY)
     remark = genes.str.startswith(("!", "#")) & table[columns[-1]].isna()
     if promised and len(table) != promised:
         raise InputError(
             f"{path}: promises {promised:,} genes but holds {len(table):,}, so it may be "
             "truncated. Copy it again, or correct its second line."
         )
-    kept = ~(tally | remark)
-    values = np.empty((kept.sum(), len(columns)))
-    for place, j in enumerate(columns):
-        values[:, place] = to_numbers(table[j][kept], rows.decimal, f"{path}: column {header[j]!r}")
+    if unknown := {*keep, *drop} - {*header, *genes}:
+        raise InputError(
+            f"{path}: has no column or row named {min(unknown)!r}. Check --keep and --drop."
+        )
+    dropped = genes.isin(drop)
+    table, kept = table[~(remark | dropped)], genes[~(remark | dropped)]
+    if table.empty:
+        raise InputError(f"{path}: has no genes under its header. Export it again.")
+    values = np.column_stack([parse_numbers(table[j], rows.decimal) for j in columns])
+    values[np.isinf(values)] = np.nan
+    try:
+        tally = find_tallies(kept, values, keep)
+        chosen = (
+            find_samples([header[j] for j in columns], values[~tally], keep)
+            if not tally.all()
+            else []
+        )
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if not chosen:
+        raise InputError(
+            f"{path}: holds only annotation, statistics or tallies. Give a table of genes × "
+            "samples, or name the samples with --keep."
+        )
+    columns, values = [columns[place] for place in chosen], values[np.ix_(~tally, chosen)]
+    for place in np.flatnonzero(np.isnan(values).any(axis=0)):
+        j = columns[place]  # Text gets a message of its own.
+        to_numbers(table[j][~tally], rows.decimal, f"{path}: column {header[j]!r}")
     notes = []
-    if left_out := [header[j] for j in others if header[j] and j != names]:
+    unused = sorted(set(range(len(header))) - {names, *columns})
+    if left_out := dict.fromkeys(header[j] for j in unused if header[j]):
         notes.append(f"These columns were not taken for samples: {', '.join(left_out)}.")
-    if tally.any():
-        notes.append(f"These rows were not taken for genes: {', '.join(genes[tally][:10])}.")
+    if no_genes := [*genes[dropped], *kept[tally].replace("", "an unnamed total")]:
+        notes.append(f"These rows were not taken for genes: {', '.join(no_genes[:10])}.")
     samples = [header[j] or f"column {j + 1}" for j in columns]
-    return pd.DataFrame(values, index=genes[kept], columns=samples, copy=False), tuple(notes)
+    return pd.DataFrame(values, index=kept[~tally], columns=samples, copy=False), tuple(notes)
 
 
 def _filled_width(row: list[str]) -> int:
     return max(j for j, cell in enumerate(row) if cell) + 1
 
 
-def _is_annotation(name: str) -> bool:
-    return _ANNOTATION.fullmatch(re.sub(r"[\W_]", "", name).lower()) is not None
-
-
 def _name_column(layout: Layout, at: int, header: list[str], cells: list[list[str]]) -> int:
     """The position of the genes' names. Refuses a table that lacks them, or lacks a header."""
     path = layout.source.path
     first = next(j for j in range(len(header)) if cells[j] or j == len(header) - 1)
-    labelled = not header[first] or _is_annotation(header[first])
+    labelled = names_genes(header[first])
     if not labelled and all(is_number(cell) for cell in header[first + 1 :] if cell):
         raise InputError(
             f"{path}: line {layout.ends[at]} should name the samples, but holds numbers. Add a "
             "header, or if these are the names, put 'gene' in its first cell."
         )
+    if not labelled and read_headings([header[first]])[0].kind:
+        # As in a BED file, where the chromosome and the position come first.
+        first = next((j for j, name in enumerate(header) if name and names_genes(name)), first)
+        labelled = names_genes(header[first])
     if not all(map(is_number, cells[first])):
         return first
     following = cells[first + 1] if first + 1 < len(cells) else []
@@ -137,14 +159,21 @@ def _gct_shape(layout: Layout) -> tuple[int, int, int, int] | None:
     return 2, 3 + annotated, described, sizes[0]
 
 
-def _check_series_matrix(source: Source) -> None:
-    _, begins, table = source.head.partition(b"!series_matrix_table_begin")
-    if not begins:
-        return
+def _series_matrix_preamble(source: Source) -> int:
+    """How many lines come before the table of a GEO series matrix. 0 for any other file."""
+    if not re.search(rb"(?im)^\W{0,4}!(series|sample)_", source.head[: 2**16]):
+        return 0
+    with source.open() as stream:
+        lines = enumerate(io.TextIOWrapper(stream, "utf-8", "replace"), 1)
+        begin = next((n for n, line in lines if "!series_matrix_table_begin" in line[:40]), 0)
+        table = list(islice((line for _, line in lines if re.search(r"\w", line)), 2))
+    if not begin:
+        return 0
     if b"!series_matrix_table_end" not in source.tail:
         raise InputError(f"{source.path}: the GEO series matrix is truncated. Download it again.")
-    if len(re.findall(rb"(?m)^\W*\w", table.partition(b"!series_matrix_table_end")[0])) < 2:
+    if any("!series_matrix_table_end" in line for line in table):
         raise InputError(
             f"{source.path}: the GEO series matrix has an empty table, as is usual for RNA-seq. "
             "Download the counts from the series' supplementary files instead."
         )
+    return begin

@@ -114,7 +114,8 @@ BAD = {
     "should name the samples": PLAIN.partition("\n")[2],
     "could be a sample": "a,b,c\n1.5,2,3\n4.5,5,6\n",
     "'b' has no expression": "gene,a,b,c\nx,1,0,3\ny,4,0,6\n",
-    "not UTF-8 text": b"PK\x03\x04\x00\x00",
+    "workbook that is damaged": b"PK\x03\x04\x00\x00",
+    "not UTF-8 text": PLAIN.encode("utf-16"),
 }
 
 
