@@ -55,7 +55,9 @@ def _worksheets(source: Source, chosen: str | None) -> dict[str, bytes]:
                 f"{', '.join(map(repr, book.sheet_names))}."
             )
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             for name in (book.sheet_names if chosen is None else [chosen])
         }
     except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:

@@ -40,15 +40,34 @@ def find_interpolated(positions: np.ndarray, steps: np.ndarray) -> np.ndarray:
     later[after[following] < 0] = np.nan
     if (bend <= 1).sum() > 0.98 * len(bend):
         return found  # Lines without any noise were drawn, and have no gaps to find.
-    # Among whole pixels, a spot between pixels is midway by chance far less often than the rest.
-    whole = (positions[middle] % 1 == 0).all(axis=1)
-    for group in (whole, ~whole):
-        if midway := int((bend[group] <= 1).sum()):
-            expected = _by_chance(bend[group], reversal[group], later[group], positions.shape[1])
-            # The incomplete gamma function is the upper tail of the Poisson distribution.
-            if midway > _EXCESS * expected and gammainc(midway, expected) < _SIGNIFICANCE:
-                found[middle[group & (bend <= 1)]] = True
+    found[middle[bend <= 1]] = True
+    on_grid = _on_grid(positions, found, tolerance.max(initial=0))
+    found &= ~on_grid
+    judged = ~on_grid[middle]
+    if found.any():
+        expected = _by_chance(bend[judged], reversal[judged], later[judged], positions.shape[1])
+        # The incomplete gamma function is the upper tail of the Poisson distribution.
+        midway = found.sum()
+        found &= midway > _EXCESS * expected and gammainc(midway, expected) < _SIGNIFICANCE
     return found
+
+
+def _on_grid(positions: np.ndarray, midway: np.ndarray, tolerance: float) -> np.ndarray:
+    """(spots,) which lie on a grid that holds all the spots that are not midway, if one does.
+
+    Steps on a grid of pixels repeat all the time, so only a spot between pixels counts there.
+    """
+    measured = np.flatnonzero(~midway)
+    spacings = np.concatenate([np.diff(np.unique(axis)) for axis in positions[measured].T])
+    spacings = spacings[spacings > tolerance / 10]
+    if len(spacings) < 5 or spacings.min() < 2 * tolerance:
+        return np.zeros_like(midway)
+    cells = spacings / np.median(spacings[spacings < 1.5 * spacings.min()])
+    if (np.abs(cells - cells.round())[cells < 10] > 0.1).any() or (cells < 10).sum() < 5:
+        return np.zeros_like(midway)
+    previous = measured[np.searchsorted(measured, np.arange(len(midway)), "right") - 1]
+    offsets = (positions - positions[previous]) * cells[0] / spacings[0]
+    return (np.abs(offsets - offsets.round()) < 0.05).all(axis=1)
 
 
 def find_held(positions: np.ndarray, steps: np.ndarray) -> np.ndarray:

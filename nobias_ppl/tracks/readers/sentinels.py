@@ -18,7 +18,8 @@ def find_sentinels(positions: np.ndarray, tracks: np.ndarray) -> np.ndarray:
     """
     whole = positions % 1 == 0
     usual = np.isin(np.abs(positions), _USUAL)
-    fractional = whole[~usual].sum() < 0.05 * (~usual).sum() - 1
+    distinct = np.unique(positions[~usual])
+    fractional = (distinct % 1 == 0).sum() < 0.05 * len(distinct) - 1
     suspect = usual | (whole & fractional)
     found = np.zeros_like(suspect)
     for axis in np.flatnonzero(suspect.any(axis=0)):
@@ -26,7 +27,11 @@ def find_sentinels(positions: np.ndarray, tracks: np.ndarray) -> np.ndarray:
     if fractional and positions.shape[1] > 1:
         x, y = positions.T[:2]
         starts = np.diff(tracks, prepend=-1) != 0
-        found[:, 0] |= (x == y) & ((x == -1) | ((x == 0) & ~starts))
+        for value, exempt in ((-1, False), (0, starts)):
+            both = (x == value) & (y == value) & ~np.asarray(exempt)
+            # On a grid or along a wall, one coordinate has that value more often than both do.
+            if both.sum() >= ((x == value) != (y == value)).sum():
+                found[:, 0] |= both
     return found
 
 

@@ -21,6 +21,7 @@ class Evidence:
         related: it ranks the genes nearly as much like its nearest peers as they do theirs.
         unrelated: it does so less than half as much.
         other_shape: its values are spread otherwise, or are fractions among counts.
+        narrow: its values span under 70% of the peers' range of logs, as gene lengths do.
         other_level: its values are over ten times higher or lower than the peers'.
         shallow: it could be a library with few reads.
     """
@@ -29,6 +30,7 @@ class Evidence:
     related: bool
     unrelated: bool
     other_shape: bool
+    narrow: bool
     other_level: bool
     shallow: bool
 
@@ -63,6 +65,7 @@ def weigh(values: np.ndarray, peers: list[int]) -> list[Evidence]:
             related=bool(affinity[j] > max(0.75 * usual, chance)),
             unrelated=bool(affinity[j] < (usual / 2 if agree else chance)),
             other_shape=bool(other_shape[j]),
+            narrow=bool(spread[j] < 0.7 * np.median(spread[peers])),
             other_level=not lowest / 10 <= level[j] <= highest * 10,
             shallow=bool(shallow[j] and (values[:, j] == 0).mean() > 0.1),
         )

@@ -84,8 +84,10 @@ def _description(heading: Heading, values: Evidence, n_genes: int, has_series: b
     if values.shallow and not values.other_shape:
         return doubt
     # A cell type such as "GC B" may stand apart from the rest of a reference, too.
-    apart = values.unrelated and values.peers_agree and (has_series or heading.text.isalpha())
-    return _DROP if (apart and n_genes >= FEWEST_GENES) or (unlike and not values.related) else doubt
+    apart = _stands_apart(values) and (has_series or heading.text.isalpha())
+    return (
+        _DROP if (apart and n_genes >= FEWEST_GENES) or (unlike and not values.related) else doubt
+    )
 
 
 def _summary(heading: Heading, values: Evidence, n_genes: int) -> str:
@@ -103,11 +105,16 @@ def _unremarkable(heading: Heading, values: Evidence, has_series: bool) -> str:
     unlike = values.other_shape or values.other_level
     if values.shallow or (heading.in_series and not (values.other_level and values.unrelated)):
         return _KEEP
-    if values.unrelated and (unlike or (odd_name and values.peers_agree)):
+    if (values.unrelated and unlike) or (odd_name and _stands_apart(values)):
         return "does not follow the genes' expression in the other columns"
     if odd_name and values.other_shape:
         return "holds another kind of number than the other columns"
     return _KEEP
+
+
+def _stands_apart(values: Evidence) -> bool:
+    """Longer genes have more reads, so a column of lengths is not quite unrelated to counts."""
+    return values.peers_agree and (values.unrelated or (values.narrow and not values.related))
 
 
 def _may_be_added(column: int, heading: Heading, plain: list[int]) -> bool:
