@@ -305,7 +305,7 @@ def _ambiguous(layout: Layout, cell: str) -> InputError:
 def _refuse_late_thousands(layout: Layout, columns: pd.DataFrame) -> None:
     """After hundreds of whole numbers below 1000, 1.234 is more likely 1234."""
     values = columns.to_numpy()
-    fractions = np.abs(values[values % 1 > 0])
+    fractions = np.abs(values[np.floor(values) < values])
     possible = (fractions > 1) & (fractions < 1000) & (fractions.round(3) == fractions)
     if len(fractions) and possible.all() and (fractions.round(2) != fractions).mean() > 0.5:
         raise _ambiguous(layout, f"{fractions[0]:.3f}")
