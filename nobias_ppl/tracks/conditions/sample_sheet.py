@@ -41,7 +41,7 @@ _HINTS = {
     "exposure": r"exp(osure.*|time)|texp",
     "localization_error": r"loc.*(err|prec).*|sigma",
     "focal_depth": r"dz|focal.*|depthof.*",
-    "mask": r"roi|.*mask.*",
+    "mask": r".*mask.*",
 }
 
 
@@ -104,6 +104,9 @@ def read_sample_sheet(path: str | Path) -> list[SheetRow]:
             if not cells[column]:
                 raise InputError(f"{path}: line {line} has no {column}. Fill it in, or delete it.")
         file, condition, replicate = (cells.pop(name, "") for name in _COLUMNS[:3])
+        # Spaces that look alike, and 1 beside 1.0, must not split a group.
+        condition, replicate = " ".join(condition.split()), " ".join(replicate.split())
+        replicate = re.sub(r"^(\d+)[.,]0$", r"\1", replicate)
         overrides = {
             name: _setting(name, known[name], cell, Path(path), line)
             for name, cell in cells.items()

@@ -19,7 +19,7 @@ _LONGEST_HOLD = 10
 def find_interpolated(positions: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """(spots,) which are interpolated, given the (steps, 2) spots that are one frame apart."""
     found = np.zeros(len(positions), dtype=bool)
-    before, after = (_only_neighbour(*pair, len(positions)) for pair in (steps.T[::-1], steps.T))
+    before, after = (_only_neighbour(pairs, len(positions)) for pairs in (steps[:, ::-1], steps))
     middle = np.flatnonzero((before >= 0) & (after >= 0))
     arriving = positions[middle] - positions[before[middle]]
     lengths = np.abs(arriving).max(axis=1)
@@ -86,7 +86,7 @@ def find_held(positions: np.ndarray, steps: np.ndarray) -> np.ndarray:
     if len(held) < _EXCESS * shortest or np.median(moved) < 10 * moved.min():
         return found
     found[held] = True
-    after, end = _only_neighbour(*steps.T, len(positions)), held
+    after, end = _only_neighbour(steps, len(positions)), held
     for _ in range(_LONGEST_HOLD):
         end = np.where((end >= 0) & found[end], after[end], end)
     resumes = (end >= 0) & ~found[end]
@@ -94,8 +94,9 @@ def find_held(positions: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return found
 
 
-def _only_neighbour(own: np.ndarray, other: np.ndarray, n_spots: int) -> np.ndarray:
+def _only_neighbour(pairs: np.ndarray, n_spots: int) -> np.ndarray:
     """(spots,) the spot that each is linked to, or -1 at an end or a fork."""
+    own, other = pairs.T
     neighbour = np.full(n_spots, -1)
     neighbour[own] = other
     return np.where(np.bincount(own, minlength=n_spots) == 1, neighbour, -1)

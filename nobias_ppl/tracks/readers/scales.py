@@ -97,7 +97,7 @@ def _as_stated(export: Export, stated: str, given: str | None, pixel_size: float
     if given not in (None, stated):
         origin += f", so the {'pixel size' if pixel_size else 'unit'} given does not rescale them"
     own = export.pixel_width * scale if export.pixel_width else export.pixel_size
-    warnings = ()
+    warnings: tuple[str, ...] = ()
     if export.pixel_width == 1:
         warnings = (
             f"The image's pixels are exactly 1 {shown} wide, so its unit may never have been set. "

@@ -1,5 +1,6 @@
 """What a column's values say, beside those of columns that are surely samples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,8 +9,8 @@ from scipy.stats import rankdata
 
 FEWEST_GENES = 20
 _MOST_PEERS = 200
-_STATISTICS = (np.sum, np.mean, np.median, np.max, np.min, np.std, np.var)
-_STATISTICS_OF_A_SAMPLE = (partial(np.std, ddof=1), partial(np.var, ddof=1))
+_STATISTICS: list[Callable[..., np.ndarray]] = [np.sum, np.mean, np.median, np.max, np.min]
+_STATISTICS += [partial(spread, ddof=ddof) for spread in (np.std, np.var) for ddof in (0, 1)]
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,7 @@ def is_statistic(column: np.ndarray, others: np.ndarray) -> bool:
     """Whether it is, gene by gene, the sum, mean, median, extreme or spread of the others."""
     if others.shape[1] < 2 or (others == column[:, None]).all(axis=0).any():
         return False
-    statistics = (*_STATISTICS, *_STATISTICS_OF_A_SAMPLE)
-    return any(equal_as_rounded(column, statistic(others, axis=1)) for statistic in statistics)
+    return any(equal_as_rounded(column, statistic(others, axis=1)) for statistic in _STATISTICS)
 
 
 def is_combination(column: np.ndarray, others: np.ndarray) -> bool:

@@ -69,7 +69,7 @@ def read_table(
     rows = read_rows(layout, first, text=others)
     table = rows.cells
     genes = table[names].fillna("").str.strip()
-    remark = genes.str.startswith(("!", "#")) & table[columns[-1]].isna()
+    remark = genes.str.startswith(("!", "#", "```")) & table[columns[-1]].isna()
     if promised and len(table) != promised:
         raise InputError(
             f"{path}: promises {promised:,} genes but holds {len(table):,}, so it may be "

@@ -16,7 +16,7 @@ _UNASSIGNED = re.compile(
 )
 _SUMMARY = re.compile(
     r"(grand|column|col)?(totals?|sums?|mean|average|median)(counts?|reads|mapped(reads)?)?"
-    r"|lib(rary)?size|(sequencing)?depth|mappedreads|(size|norm)factors?|"
+    r"|lib(rary)?size|(sequencing)?depth|mappedreads|(size|norm)factors?"
 )
 _FEWEST_GENES = 10
 _EDGE = 8
@@ -28,7 +28,7 @@ def find_tallies(names: pd.Series, values: np.ndarray, keep: Collection[str]) ->
     kept = names.isin(keep).to_numpy()
     unassigned = plain.str.fullmatch(_UNASSIGNED) | names.str.fullmatch(r"__\w+|_empty|\*")
     tally = unassigned.to_numpy() & ~kept
-    named = plain.str.fullmatch(_SUMMARY).to_numpy() & ~kept & ~tally
+    named = (plain.str.fullmatch(_SUMMARY) | (names == "")).to_numpy() & ~kept & ~tally
     values = np.nan_to_num(values).clip(-1e100, 1e100)
     rows = np.flatnonzero(~tally)
     edges = np.union1d(rows[:_EDGE], rows[-_EDGE:])

@@ -39,6 +39,11 @@ def test_a_workbook_is_a_sheet(tmp_path):
     assert [(r.condition, r.overrides["focal_depth"]) for r in rows] == [("0", 0.7), ("10", "none")]
 
 
+def test_names_that_look_alike_are_one_group(sheet):
+    rows = sheet("file,condition,replicate\na,wild type,1\nb,wild\u00a0type,1.0\n")
+    assert {(row.condition, row.replicate) for row in rows} == {("wild type", "1")}
+
+
 def test_other_columns_are_kept_and_named(sheet):
     rows = sheet("file,condition,dose\na,wt,5\n")
     assert rows[0].extra == {"dose": "5"}
