@@ -11,8 +11,8 @@ from nobias_ppl.tracks.data import Tracks
 _FEWEST_TRACKS = 10
 _FEWEST_AT_ONCE = 3
 _FOLDS = 5
-# In standard errors, for the evidence of drift and for the evidence that it is transport.
-_EVIDENCE = 3
+# In standard errors. It takes more to change the user's tracks than to leave them.
+_EVIDENCE, _DOUBT = 3, 2
 # Drift is negligible if it adds less than these shares to the MSD over so many frames.
 _NEGLIGIBLE = {1: 0.01, 50: 0.1}
 # Above this share of the one-frame MSD, its removal is worth a warning.
@@ -153,7 +153,7 @@ def _speeds_differ(steps: _Steps, velocity: np.ndarray) -> bool:
         along, variance = along + products.sum(), variance + (products**2).sum()
         total += (own[lag:] * own[:-lag])[same].sum()
     across = (total - along) / max(own.shape[1] - 1, 1)
-    return bool(along > max(_EVIDENCE * np.sqrt(variance), 2 * across))
+    return bool(along > max(_DOUBT * np.sqrt(variance), 2 * across))
 
 
 def _field_stays(births: np.ndarray, drift: np.ndarray) -> bool:
