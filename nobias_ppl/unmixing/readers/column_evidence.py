@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 
 FEWEST_GENES = 20
 _MOST_PEERS = 200
-_STATISTICS: list[Callable[..., np.ndarray]] = [np.sum, np.mean, np.median, np.max, np.min]
+_STATISTICS: list[Callable[..., Any]] = [np.sum, np.mean, np.median, np.max, np.min]
 _STATISTICS += [partial(spread, ddof=ddof) for spread in (np.std, np.var) for ddof in (0, 1)]
 
 
