@@ -11,12 +11,11 @@ from unittest.mock import patch
 
 import numpy as np
 import pymc as pm
-from scipy.special import gammaln
 
 import nobias_ppl as nb
-from nobias_ppl.unmixing.sampler import moves
+from nobias_ppl.unmixing.sampler.explicit import moves
+from nobias_ppl.unmixing.subspace.paper import log_prior_mass
 from nobias_ppl.unmixing.subspace.record import normal_prior
-from nobias_ppl.unmixing.subspace.vertices import log_prior_mass
 from samplers.ranks import KEPT_DRAWS, conclude, rank
 
 N_SAMPLES, N_GENES, MAX_FACTORS = 6, 8, 4
@@ -64,9 +63,7 @@ def quantities(values, data):
 def planted(bug):
     """A wrong acceptance ratio: one that forgets the R! labellings."""
     if bug == "labellings":
-        right = moves.Tuning.log_density
-        wrong = lambda self, vector: right(self, vector) + gammaln(self.state.count + 1)  # noqa: E731
-        return patch.object(moves.Tuning, "log_density", wrong)
+        return patch.object(moves, "gammaln", lambda count: 0.0)
     return nullcontext()
 
 

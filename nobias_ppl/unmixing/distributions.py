@@ -4,29 +4,33 @@ PyMC variables have fixed shapes, so each is padded with zeros to the subspace's
 factors. Its density is over the entries in use, and is normalised for each number of factors.
 """
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.distribution import _support_point
-from pymc.logprob.abstract import _logprob
-from pytensor.graph import Apply, Op
-from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
-from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor import TensorLike, TensorVariable
 
-from nobias_ppl.unmixing.kernels.scores import PURE_CONCENTRATION, SMALLEST_SCORE
-from nobias_ppl.unmixing.kernels.vertices import draw_vertices, vertex_log_density
+from nobias_ppl.errors import UnsupportedModelError
+from nobias_ppl.inference.ops import KernelOp, NumpyRV, as_float
+from nobias_ppl.inference.pymc_internals import register_logp, register_support_point
+from nobias_ppl.unmixing.kernels.scores import SMALLEST_SCORE
+from nobias_ppl.unmixing.kernels.vertices import (
+    anchored_density,
+    draw_anchored,
+    draw_normal,
+    vertex_log_density,
+)
 from nobias_ppl.unmixing.subspace.record import Subspace
 
+STEP_METHOD = "nobias_ppl.unmixing.sampler.step:ReversibleJump"
 
-class _OnSubspace(RandomVariable):
+
+class OnSubspace(NumpyRV):
     """One unbatched variable whose first parameter is the number of factors."""
 
-    __props__ = (*RandomVariable.__props__, "subspace")
-    dtype = "floatX"
+    __props__ = (*NumpyRV.__props__, "subspace")
 
     def __init__(self, subspace: Subspace, **properties: Any) -> None:
         self.subspace = subspace
@@ -66,7 +70,7 @@ def padded(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return whole
 
 
-class VerticesRV(_OnSubspace):
+class VerticesRV(OnSubspace):
     name = "vertices"
     signature = "()->(r,k)"
     _print_name = ("Vertices", r"\operatorname{Vertices}")
@@ -75,10 +79,17 @@ class VerticesRV(_OnSubspace):
         return self.subspace.max_factors, self.subspace.max_factors - 1
 
     def draw(self, rng: np.random.Generator, count: int, *parameters: Any) -> np.ndarray:
-        return draw_vertices(rng, self.subspace.candidates[count].prior)
+        prior = self.subspace.candidates[count].prior
+        if not self.subspace.anchored:
+            return draw_normal(rng, prior)
+        vertices = draw_anchored(rng, prior)
+        while anchored_density(vertices, prior, vertices.copy()) == -np.inf:
+            vertices = draw_anchored(rng, prior)
+        vertices[prior.n_named :] = rng.permutation(vertices[prior.n_named :])
+        return vertices
 
 
-class ImbalanceRV(_OnSubspace):
+class ImbalanceRV(OnSubspace):
     name = "imbalance"
     signature = "(),()->(r)"
     _print_name = ("Imbalance", r"\operatorname{Imbalance}")
@@ -90,25 +101,30 @@ class ImbalanceRV(_OnSubspace):
         return rng.normal(0, parameters[0], count)
 
 
-class ScoresRV(_OnSubspace):
+class ScoresRV(OnSubspace):
     name = "scores"
-    signature = "(),(n),(r)->(n,r)"
+    signature = "(),(n,r),(r)->(n,r)"
     _print_name = ("Scores", r"\operatorname{Scores}")
+    __props__ = (*OnSubspace.__props__, "by_factor")
+
+    def __init__(self, subspace: Subspace, by_factor: bool, **properties: Any) -> None:
+        self.by_factor = by_factor
+        super().__init__(subspace, **properties)
 
     def padded_shape(self) -> tuple[int, ...]:
         return len(self.subspace.samples), self.subspace.max_factors
 
     def draw(self, rng: np.random.Generator, count: int, *parameters: Any) -> np.ndarray:
         concentration, imbalance = parameters
-        alpha = np.outer(concentration, np.exp(imbalance[:count] - imbalance[:count].mean()))
-        alpha[self.subspace.candidates[count].pure] = PURE_CONCENTRATION
+        alpha = concentration[:, :count] * np.exp(imbalance[:count] - imbalance[:count].mean())
         return np.maximum([rng.dirichlet(row) for row in alpha], 2 * SMALLEST_SCORE)
 
 
-class LinearMixtureRV(_OnSubspace):
+class LinearMixtureRV(OnSubspace):
     name = "linear_mixture"
     signature = "(),(r,k),(n,r),(n)->(n,r)"
     _print_name = ("LinearMixture", r"\operatorname{LinearMixture}")
+    step_method = STEP_METHOD
 
     def padded_shape(self) -> tuple[int, ...]:
         return self.subspace.observed.shape
@@ -125,112 +141,127 @@ class LinearMixtureRV(_OnSubspace):
         return np.column_stack([coordinates, outside])
 
 
-def _register(name: str, op: _OnSubspace, n_factors: Any, *parameters: Any, **keywords: Any) -> Any:
+def register(name: str, op: OnSubspace, n_factors: Any, *parameters: Any, **keywords: Any) -> Any:
     count = pt.as_tensor(n_factors)
+    if count.ndim or not count.dtype.startswith(("int", "uint")):
+        raise UnsupportedModelError(
+            f"The number of factors of {name!r} is {count}, which is not one whole number. Give a "
+            "constant, or a discrete variable such as pm.DiscreteUniform or pm.Poisson."
+        )
     _, variable = op(count, *parameters, rng=pt.random.shared_rng(seed=None), return_next_rng=True)
     return pm.modelcontext(None).register_rv(variable, name, **keywords)
 
 
-def _for_each_sample(subspace: Subspace, value: Any, what: str) -> Any:
-    value = pt.as_tensor(value).astype("float64")
-    if value.ndim > 1 or value.type.shape not in ((), (None,), (len(subspace.samples),)):
-        raise ValueError(f"The {what} must be one number, or one for each sample.")
-    return value * np.ones(len(subspace.samples))
+def _shape_of(value: TensorVariable) -> tuple[int, ...]:
+    shape = value.type.shape
+    return tuple(value.shape.eval(mode="FAST_COMPILE") if None in shape else shape)
 
 
-def Vertices(name: str, subspace: Subspace, n_factors: Any) -> Any:
-    """The signatures in whitened principal coordinates, (factors, axes).
-
-    The subspace holds their prior. The robust model's vote of the genes is in the density, and
-    prior draws ignore it as they do a Potential.
-    """
-    return _register(name, VerticesRV(subspace), n_factors)
+def Vertices(name: str, subspace: Subspace, n_factors: TensorLike) -> TensorVariable:
+    """The signatures in whitened coordinates, (factors, axes). The subspace holds their prior."""
+    return register(name, VerticesRV(subspace), n_factors)
 
 
-def Imbalance(name: str, subspace: Subspace, n_factors: Any, sigma: Any = 0.3) -> Any:
+def Imbalance(
+    name: str, subspace: Subspace, n_factors: TensorLike, sigma: TensorLike = 0.3
+) -> TensorVariable:
     """Independent normal logs of how abundant each factor is: (factors,)."""
-    return _register(name, ImbalanceRV(subspace), n_factors, pt.as_tensor(sigma).astype("float64"))
+    return register(name, ImbalanceRV(subspace), n_factors, as_float(sigma))
 
 
 def Scores(
-    name: str, subspace: Subspace, n_factors: Any, concentration: Any = 1.0, imbalance: Any = None
-) -> Any:
+    name: str,
+    subspace: Subspace,
+    n_factors: TensorLike,
+    concentration: TensorLike = 1.0,
+    imbalance: TensorVariable | None = None,
+) -> TensorVariable:
     """Each sample's shares of the factors, (samples, factors), from a Dirichlet.
 
     Args:
-        concentration: one number, or one a sample. 1 is uniform, and less is sparse.
+        concentration: one number, one a sample, one a factor, or (samples, factors). 1 is uniform,
+            and less is sparse.
         imbalance: an ``Imbalance``. Less its mean, it is added to the log concentration.
-
-    Samples that the subspace takes for pure have a concentration of 0.1 instead.
     """
-    imbalance = np.zeros(subspace.max_factors) if imbalance is None else imbalance
-    concentration = _for_each_sample(subspace, concentration, "concentration")
-    return _register(name, ScoresRV(subspace), n_factors, concentration, imbalance)
+    whole = len(subspace.samples), subspace.max_factors
+    alpha = as_float(concentration)
+    shape = _shape_of(alpha)
+    if shape == whole[:1] != whole[1:]:
+        alpha, shape = alpha[:, None], (*shape, 1)
+    if (
+        shape == whole[:1]
+        or len(shape) > 2
+        or any(n not in (1, m) for n, m in zip(shape[::-1], whole[::-1], strict=False))
+    ):
+        raise ValueError(
+            f"The concentration of {name!r} has the shape {shape}. Give one number, or a shape "
+            f"that broadcasts to {whole}: the samples, and the subspace's most factors."
+        )
+    op = ScoresRV(subspace, by_factor=shape[-1:] == whole[1:])
+    tilts = np.zeros(subspace.max_factors) if imbalance is None else imbalance
+    return register(
+        name, op, n_factors, pt.specify_shape(alpha, _shape_of(alpha)) * np.ones(whole), tilts
+    )
 
 
 def LinearMixture(
     name: str,
     subspace: Subspace,
-    n_factors: Any,
-    vertices: Any,
-    scores: Any,
-    variance: Any,
+    n_factors: TensorLike,
+    vertices: TensorVariable,
+    scores: TensorVariable,
+    variance: TensorLike,
     *,
-    observed: Any = None,
-) -> Any:
+    observed: TensorLike | None = None,
+) -> TensorVariable:
     """Samples that are the scores' mixtures of the signatures, plus normal noise in every gene.
 
     Args:
-        variance: of the noise: one number, or one a sample.
+        scores: from ``Scores`` or, if the number of factors is fixed, from ``pm.Dirichlet``.
+        variance: of the noise: one number, or one a sample. It multiplies the subspace's own
+            ``sample_noise``.
         observed: ``subspace.observed``, which is all that the likelihood needs of the matrix.
     """
-    variance = _for_each_sample(subspace, variance, "variance")
-    op = LinearMixtureRV(subspace)
-    return _register(name, op, n_factors, vertices, scores, variance, observed=observed)
+    noise = as_float(variance)
+    if _shape_of(noise) not in ((), subspace.sample_noise.shape):
+        raise ValueError("The variance must be one number, or one for each sample.")
+    parameters = vertices, scores, noise * subspace.sample_noise
+    return register(name, LinearMixtureRV(subspace), n_factors, *parameters, observed=observed)
 
 
-class _VertexDensity(Op):
+class _VertexDensity(KernelOp):
     __props__ = ("subspace",)
 
     def __init__(self, subspace: Subspace) -> None:
         self.subspace = subspace
 
-    def make_node(self, vertices: Any, count: Any) -> Apply:
-        return Apply(self, [pt.as_tensor(vertices), pt.as_tensor(count)], [pt.dscalar()])
+    def output_ndims(self, inputs: list[Any]) -> list[int]:
+        return [0]
 
-    def perform(self, node: Apply, inputs: list[Any], outputs: list[Any]) -> None:
+    def compute(self, *inputs: np.ndarray) -> list[Any]:
         vertices, count = inputs[0], int(inputs[1])
-        density = -np.inf
         if candidate := self.subspace.candidates.get(count):
-            density = vertex_log_density(vertices[:count, : count - 1].copy(), candidate.prior)
-        outputs[0][0] = np.asarray(density)
+            return [vertex_log_density(vertices[:count, : count - 1].copy(), candidate.prior)]
+        return [-np.inf]
 
 
-@numba_funcify.register(_VertexDensity)
-def _call_from_numba(op: _VertexDensity, node: Apply, **keywords: Any) -> Any:
-    # The work is in a compiled kernel already, so the warning about object mode would mislead.
-    with warnings.catch_warnings(action="ignore"):
-        return generate_fallback_impl(op, node)
-
-
-@_logprob.register(VerticesRV)
+@register_logp(VerticesRV)
 def _vertices_logp(op: VerticesRV, values: Any, rng: Any, size: Any, count: Any, **_: Any) -> Any:
     return _VertexDensity(op.subspace)(values[0], count)
 
 
-@_logprob.register(ImbalanceRV)
+@register_logp(ImbalanceRV)
 def _imbalance_logp(
     op: ImbalanceRV, values: Any, rng: Any, size: Any, count: Any, sigma: Any, **_: Any
 ) -> Any:
     return (pm.logp(pm.Normal.dist(0, sigma), values[0]) * op.in_use(count)).sum()
 
 
-@_logprob.register(ScoresRV)
+@register_logp(ScoresRV)
 def _scores_logp(op: ScoresRV, values: Any, rng: Any, size: Any, *inputs: Any, **_: Any) -> Any:
     (scores,), (count, concentration, imbalance) = values, inputs
     used = op.in_use(count)
-    alpha = concentration[:, None] * pt.exp(imbalance - (imbalance * used).sum() / count)
-    alpha = pt.where(op.by_count("pure", count)[:, None], PURE_CONCENTRATION, alpha)
+    alpha = concentration * pt.exp(imbalance - (imbalance * used).sum() / count)
     terms = (alpha - 1) * pt.log(pt.where(used, scores, 1)) - pt.gammaln(alpha)
     density = pt.gammaln((alpha * used).sum(axis=1)) + (terms * used).sum(axis=1)
     on_simplex = pt.eq(scores > 0, used).all(axis=1) & (abs(scores.sum(axis=1) - 1) < 1e-6)
@@ -238,7 +269,7 @@ def _scores_logp(op: ScoresRV, values: Any, rng: Any, size: Any, *inputs: Any, *
     return check_parameters(density, concentration > 0, msg="concentration > 0")
 
 
-@_logprob.register(LinearMixtureRV)
+@register_logp(LinearMixtureRV)
 def _mixture_logp(
     op: LinearMixtureRV, values: Any, rng: Any, size: Any, *inputs: Any, **_: Any
 ) -> Any:
@@ -250,8 +281,8 @@ def _mixture_logp(
     return pm.logp(along, observed[:, :-1]).sum(axis=1) + pm.logp(outside, observed[:, -1])
 
 
-@_support_point.register(_OnSubspace)
-def _start(op: _OnSubspace, variable: Any, rng: Any, size: Any, count: Any, *_: Any) -> Any:
+@register_support_point(OnSubspace)
+def _start(op: OnSubspace, variable: Any, rng: Any, size: Any, count: Any, *_: Any) -> Any:
     if isinstance(op, ScoresRV):
         return pt.ones(op.padded_shape()) * op.in_use(count) / count
     if isinstance(op, VerticesRV):

@@ -6,20 +6,18 @@ from scipy import stats
 from sklearn.decomposition._pca import _assess_dimension
 
 from nobias_ppl.unmixing.kernels.faces import rock_faces
-from nobias_ppl.unmixing.kernels.scores import Samples, integrate_scores
+from nobias_ppl.unmixing.kernels.scores import Samples, propose_scores
 from nobias_ppl.unmixing.kernels.truncated_normal import draw_truncated, log_mass
 from nobias_ppl.unmixing.kernels.vertices import (
-    draw_vertices,
-    gene_vote,
+    draw_normal,
     is_positive,
-    unevenness_knots,
 )
-from nobias_ppl.unmixing.results.alignment import aligned_factors
+from nobias_ppl.unmixing.results.alignment import matching_orders
 from nobias_ppl.unmixing.results.psrf import psrf
 from nobias_ppl.unmixing.subspace.occam import minka_evidence
+from nobias_ppl.unmixing.subspace.paper import log_prior_mass
 from nobias_ppl.unmixing.subspace.record import normal_prior
 from nobias_ppl.unmixing.subspace.simplex import vertex_components
-from nobias_ppl.unmixing.subspace.vertices import log_prior_mass, share_laws
 
 
 @pytest.mark.parametrize("limits", [(-3, 4), (-0.5, 1), (2, 2.2), (1, 9), (-60, -45), (35, 35.01)])
@@ -60,7 +58,7 @@ def test_rocking_the_faces_keeps_the_samples_in_place_and_the_prior_as_it_is(alp
     before, positions = statistics(), scores @ vertices
     for pair in zip(vertices, scores, strict=True):
         for _ in range(10):
-            rock_faces(rng, *pair, alphas, prior)
+            rock_faces(rng, *pair, alphas, prior, np.arange(count))
     change = statistics() - before
     np.testing.assert_allclose(scores @ vertices, positions, atol=1e-9)
     assert vertices[..., 0].min() > -1 and (change[:, 0].std() > before[:, 0].std())
@@ -73,49 +71,16 @@ def test_integrating_the_scores_matches_plain_monte_carlo(concentration):
     vertices, imbalance = np.array([[2.0, 0], [-1, 1.5], [-1, -1]]), np.array([0.3, 0, -0.3])
     points, ones = np.array([[0.0, 0], [2.1, 0.1], [-1.2, 0.3]]), np.ones(3)
     samples = Samples(
-        points, np.ones(2), 0 * ones, 2, 0.0, ones < 0, 0.09 * ones, concentration * ones
+        points, np.ones(2), 0 * ones, 2, 0.0, 0.09 * ones, np.full((3, 3), concentration)
     )
-    ours = np.exp([integrate_scores(rng, vertices, imbalance, samples, 500) for _ in range(40)])
+    scores = np.empty((3, 3))
+    ours = np.exp(
+        [propose_scores(rng, True, vertices, scores, imbalance, samples) for _ in range(20_000)]
+    )
     fitted = rng.dirichlet(concentration * np.exp(imbalance), 400_000) @ vertices
     plain = stats.norm.pdf(points[:, None], fitted, 0.3).prod(axis=2).T
     error = np.hypot(stats.sem(ours), stats.sem(plain))
     assert (abs(ours.mean(axis=0) - plain.mean(axis=0)) < 4 * error).all()
-
-
-def test_gene_vote_is_the_density_of_the_slopes():
-    """With one Dirichlet law and exact slopes, it is a change of variables done by differences."""
-    rng = np.random.default_rng(0)
-    alpha, slopes = 2.0, rng.uniform(-0.2, 0.2, (2, 30))
-    law = (
-        stats.dirichlet.logpdf([1 / 3] * 3, [alpha] * 3)
-        - 3 * np.log(3)
-        - alpha * unevenness_knots()
-    )
-
-    def expected(vertices):
-        def shares(slope):
-            return (levels := 1 + vertices @ slope) / levels.sum()
-
-        total = 0
-        for slope in slopes.T:
-            jacobian = [(shares(slope + 1e-6 * e) - shares(slope))[:2] / 1e-6 for e in np.eye(2)]
-            total += stats.dirichlet.logpdf(shares(slope), [alpha] * 3)
-            total += np.linalg.slogdet(jacobian)[1] - np.log((1 + vertices @ slope).mean())
-        return total
-
-    vertices = np.array([[2.0, 0], [-1, 1.5], [-0.5, -1]])
-    prior = normal_prior(vertices)._replace(
-        slopes=slopes, slope_errors=np.zeros(30), share_laws=law[None], gene_weight=30.0
-    )
-    assert gene_vote(vertices, prior) == pytest.approx(expected(vertices), abs=0.1)
-
-
-def test_share_laws_are_normalised():
-    log_ratio = np.linspace(-60, 60, 200_001)
-    unevenness = 2 * np.logaddexp(log_ratio / 2, -log_ratio / 2) - np.log(4)
-    for law in share_laws(2):
-        density = np.exp(np.interp(unevenness, unevenness_knots(), law))
-        assert np.trapezoid(density, log_ratio) == pytest.approx(1, abs=0.02)
 
 
 def test_truncated_prior_has_the_mass_and_draws_of_rejection():
@@ -126,7 +91,7 @@ def test_truncated_prior_has_the_mass_and_draws_of_rejection():
     free = rng.normal(prior.mean, 2, (200_000, 3, 2))
     inside = (1 + free @ limits.T >= 0).all(axis=2)
     assert log_prior_mass(prior, 100_000) == pytest.approx(np.log(inside.mean(0)).sum(), abs=0.02)
-    draws = np.array([draw_vertices(rng, prior) for _ in range(2000)])
+    draws = np.array([draw_normal(rng, prior) for _ in range(2000)])
     assert stats.ks_2samp(draws[:, 0, 0], free[inside[:, 0], 0, 0]).pvalue > 1e-3
 
 
@@ -144,15 +109,13 @@ def test_vca_finds_pure_samples():
 
 def test_alignment_undoes_shuffled_labels():
     rng = np.random.default_rng(0)
-    vertices = rng.normal([[2, 0], [-1, 2], [-1, -2]], 0.2, (2, 50, 3, 2))
-    scores = rng.dirichlet([60, 30, 10], (2, 50, 5))
-    orders = rng.permuted(np.tile(np.arange(3), (2, 50, 1)), axis=2)
-    shuffled = np.take_along_axis(vertices, orders[..., None], 2)
-    found = aligned_factors(
-        np.full((2, 50), 3), shuffled, np.take_along_axis(scores, orders[:, :, None], 3)
-    )
-    np.testing.assert_array_equal(found[0], vertices)
-    np.testing.assert_array_equal(found[1], scores)
+    vertices = rng.normal([[2, 0], [-1, 2], [-1, -2]], 0.2, (100, 3, 2))
+    orders = rng.permuted(np.tile(np.arange(3), (100, 1)), axis=1)
+    orders[:60] = np.arange(3)
+    shuffled = np.take_along_axis(vertices, orders[..., None], 1)
+    found = np.take_along_axis(shuffled, matching_orders(shuffled)[..., None], 1)
+    np.testing.assert_array_equal(found, vertices)
+    assert (matching_orders(shuffled, n_named=1)[:, 0] == 0).all()
 
 
 def test_psrf_tells_chains_apart_from_models():

@@ -13,6 +13,7 @@ from scipy.optimize import linear_sum_assignment
 import nobias_ppl as nb
 from nobias_ppl.cli.main import main
 from nobias_ppl.inference import checkpoint, sampling
+from nobias_ppl.unmixing.fit_folder import unmix_to_folder
 
 QUICK = {"scale": "linear", "chains": 2, "cores": 1, "tune": 20, "progressbar": False}
 
@@ -39,7 +40,7 @@ def fits(scenario):
 def test_the_supplements_scenario(scenario, fits, model):
     (frame, truth), idata = scenario, fits[model]
     summary = nb.unmixing_summary(idata)
-    assert summary["chains_started_at"] == [2, 10]
+    assert summary["chains_started_at"] == [2 if model == "paper" else 1, 10]
     assert summary["n_factors_posterior"] == {"3": 1.0}
     assert abs(summary["psrf1"] - 1) < 0.05 and abs(summary["psrf2"] - 1) < 0.05
     order, error = match(idata, truth.scores)
@@ -57,7 +58,8 @@ def test_the_supplements_scenario(scenario, fits, model):
     levels = last["gene_mean"].values[:, None] + last["loadings"].values @ last["vertices"].values.T
     residual = frame.to_numpy() - levels @ last["scores"].values.T * last["sample_scale"].values
     stored = float(idata.posterior["reconstruction_error"][0, -1])
-    assert stored == pytest.approx((residual**2).mean(), 1e-5)
+    # The robust model's scores also hold the yields, which are all but 1 here.
+    assert stored == pytest.approx((residual**2).mean(), 1e-5 if model == "paper" else 0.01)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -79,24 +81,47 @@ def test_the_units_of_the_matrix_do_not_matter(model):
         nb.unmix(frame * unit, model=model, factors=3, draws=150, random_seed=0, **QUICK)["factors"]
         for unit in (1e-6, 1e6)
     )
+    means = (fit["scores"].mean(("chain", "draw")).to_numpy() for fit in (small, large))
+    order = linear_sum_assignment(-np.corrcoef(*means, rowvar=False)[:3, 3:])[1]
+    large = large.isel(factor=order).to_dataset().assign_coords(factor=range(3))
+    small = small.to_dataset()
     # Rounding sets the chains apart, so they agree to Monte Carlo error.
-    error = np.hypot(*(az.mcse(fit.to_dataset()[["scores"]])["scores"] for fit in (small, large)))
+    error = np.hypot(*(az.mcse(fit[["scores"]])["scores"] for fit in (small, large)))
     gap = abs(small["scores"].mean(("chain", "draw")) - large["scores"].mean(("chain", "draw")))
     assert (gap < 4 * error).all() and gap.max() < 0.02
 
 
-def test_counts_with_pure_samples_and_a_small_batch_effect():
+def test_counts_with_pure_samples_and_a_failed_library():
     frame, truth = nb.simulate_mixtures(
-        2000, 24, signatures="tissue", n_pure=2, depth=2e6, random_seed=0
+        1000, 24, signatures="tissue", n_pure=2, depth=2e6, random_seed=0
     )
-    frame.iloc[:, ::2] = (
-        frame.iloc[:, ::2] * np.random.default_rng(0).lognormal(0, 0.08, (2000, 1))
-    ).astype(int)
+    frame["sample_23"] = np.random.default_rng(0).binomial(frame["sample_23"], 1e-4)
     idata = nb.unmix(frame, draws=60, random_seed=0, **{**QUICK, "scale": None})
-    summary = nb.unmixing_summary(idata)
+    summary, scores = nb.unmixing_summary(idata), nb.score_tables(idata)
     assert summary["n_factors"] == 3 and match(idata, truth.scores)[1] < 0.03
-    assert set(summary["pure_samples"]) >= set(frame.columns[:6])
-    assert any("not counted as factors" in note for note in summary["notes"])
+    assert set(summary["pure_samples"]) == set(frame.columns[:6])
+    assert any("sample_23" in warning and "reads" in warning for warning in summary["warnings"])
+    widths = (scores["upper"] - scores["lower"]).mean(axis=1)
+    assert widths["sample_23"] > 5 * widths.median()
+
+
+def test_replicates_are_one_factor(tmp_path):
+    rng = np.random.default_rng(0)
+    matrix = rng.lognormal(4, 1, (400, 1)) * rng.lognormal(0, 0.2, (400, 18))
+    summary = unmix_to_folder(matrix, tmp_path, draws=50, random_seed=0, **QUICK)
+    assert summary["n_factors"] == 1 and summary["n_factors_posterior"]["1"] > 0.9
+    assert any("no more than noise" in warning for warning in summary["warnings"])
+    assert not az.summary(nb.load_result(tmp_path)[0]).isna().any(axis=None)
+
+
+def test_a_rare_factor_is_found_and_is_noted_if_it_is_left_out():
+    rng = np.random.default_rng(0)
+    signatures = nb.simulate_mixtures(1000, 4, 4, signatures="tissue", random_seed=0)[1].signatures
+    counts = rng.poisson(30 * signatures @ rng.dirichlet([3, 3, 3, 0.05], 40).T)
+    subspace = nb.project(counts)
+    assert subspace.evidence[1:].argmax() + 1 == 4
+    idata = nb.unmix(counts, factors=3, draws=10, random_seed=0, **{**QUICK, "scale": None})
+    assert any("not counted as a factor" in note for note in nb.unmixing_summary(idata)["notes"])
 
 
 def test_factors_without_exclusive_markers_are_placed_by_the_samples():
@@ -180,7 +205,7 @@ def test_the_command_writes_every_file(tmp_path):
     [
         (np.full((20, 5), 50.5), [], "constant"),
         (np.arange(100.5, 200).reshape(20, 5), ["--factors", "6"], "6 factors need more samples"),
-        (np.arange(100.5, 200).reshape(20, 5), ["--max-factors", "99"], "limit of 20"),
+        (np.arange(100.5, 200).reshape(20, 5), ["--max-factors", "99"], "limit of 30"),
         (np.arange(100.5, 200).reshape(50, 2), [], "at least 3"),
     ],
 )

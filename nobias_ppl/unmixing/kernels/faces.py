@@ -7,14 +7,14 @@ can move alone. samplers/reversible_jump.md derives the move, and names its symb
 import math
 
 import numpy as np
-from numba import njit
 
+from nobias_ppl.inference.jit import kernel
 from nobias_ppl.unmixing.kernels.scores import SMALLEST_SCORE
 from nobias_ppl.unmixing.kernels.vertices import VertexPrior, density_within_limits, is_positive
 
 _LEAPS = 30
 _MAX_BOUNCES = 30
-_vectorised = njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+_vectorised = kernel(fastmath={"reassoc", "contract"})
 
 
 @_vectorised
@@ -79,13 +79,14 @@ def _fly(
     return True
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def rock_faces(
     rng: np.random.Generator,
     vertices: np.ndarray,
     scores: np.ndarray,
     alpha: np.ndarray,
     prior: VertexPrior,
+    order: np.ndarray,
 ) -> float:
     """Move each face, keeping every sample's position. Returns the share of moves accepted."""
     n_factors, n_axes = vertices.shape
@@ -95,7 +96,7 @@ def rock_faces(
     density, accepted = density_within_limits(vertices, prior), 0
     walls, room, repulsion = np.empty((n_axes, n_samples)), np.empty(n_samples), np.empty(n_samples)
     start, powers, velocity = np.empty(n_axes), np.empty(n_axes), np.empty(n_axes)
-    for s in range(n_factors):
+    for s in order:
         log_ratio = 0.0
         for k in range(n_axes):
             r = k + (k >= s)

@@ -7,11 +7,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from nobias_ppl.inference.jit import kernel
 from nobias_ppl.unmixing.kernels.truncated_normal import LOG_ROOT_TWO_PI, draw_truncated, log_mass
 
-PURE_CONCENTRATION = 0.1
 SMALLEST_SCORE = 1e-280
 
 
@@ -23,25 +22,23 @@ class Samples(NamedTuple):
     outside: np.ndarray  # (samples,): squared distance from the K axes
     n_genes: int
     log_inflation: float  # of the noise variance along the axes
-    pure: np.ndarray  # (samples,), bool
     variance: np.ndarray  # (samples,)
-    concentration: np.ndarray  # (samples,)
+    concentration: np.ndarray  # (samples, R)
 
 
-@njit(cache=True)
+@kernel
 def dirichlet_parameters(samples: Samples, imbalance: np.ndarray) -> np.ndarray:
-    """(samples, R): concentration times exp(centred imbalance), or a sparse prior where pure."""
-    parameters = np.empty((len(samples.pure), len(imbalance)))
+    """(samples, R): concentration times exp(centred imbalance)."""
+    parameters = np.empty((len(samples.outside), len(imbalance)))
     centre = imbalance.sum() / len(imbalance)
     for r in range(len(imbalance)):
         tilt = math.exp(imbalance[r] - centre)
         for i in range(len(parameters)):
-            mixed = samples.concentration[i] * tilt
-            parameters[i, r] = PURE_CONCENTRATION if samples.pure[i] else mixed
+            parameters[i, r] = samples.concentration[i, r] * tilt
     return parameters
 
 
-@njit(cache=True)
+@kernel
 def score_log_density(log_scores: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """The Dirichlet log density of each sample. Both arguments are (samples, R)."""
     density = np.empty(len(alpha))
@@ -61,7 +58,7 @@ def score_log_density(log_scores: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return density
 
 
-@njit(cache=True)
+@kernel
 def residuals_of(vertices: np.ndarray, scores: np.ndarray, samples: Samples) -> np.ndarray:
     """Coordinates less their fitted values, (samples, K)."""
     residuals = samples.coordinates.copy()
@@ -72,7 +69,7 @@ def residuals_of(vertices: np.ndarray, scores: np.ndarray, samples: Samples) -> 
     return residuals
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def sample_log_density(
     vertices: np.ndarray, scores: np.ndarray, imbalance: np.ndarray, samples: Samples
 ) -> np.ndarray:
@@ -92,7 +89,7 @@ def sample_log_density(
     return density
 
 
-@njit(cache=True)
+@kernel
 def _factorise(matrix: np.ndarray) -> None:
     """Write into the lower triangle the L for which matrix = L' L, so that row k reads 0..k."""
     for k in range(len(matrix) - 1, -1, -1):
@@ -104,7 +101,7 @@ def _factorise(matrix: np.ndarray) -> None:
                 matrix[j, m] -= matrix[k, j] * matrix[k, m]
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _split(
     rng: np.random.Generator,
     draw: bool,
@@ -157,7 +154,7 @@ def _split(
     return taken, left, density
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def propose_scores(
     rng: np.random.Generator,
     draw: bool,
@@ -206,6 +203,8 @@ def propose_scores(
             shift[r] /= root[r, r]
 
         left = 1.0
+        if draw:
+            scores[i, 0] = left
         for r in range(n_axes):
             mean = shift[r]
             for s in range(r):
@@ -234,19 +233,24 @@ def propose_scores(
     return sample_log_density(vertices, scores, imbalance, samples) - proposal
 
 
-@njit(cache=True)
+@kernel
 def integrate_scores(
     rng: np.random.Generator,
     vertices: np.ndarray,
+    scores: np.ndarray,
     imbalance: np.ndarray,
     samples: Samples,
     n_proposals: int,
 ) -> np.ndarray:
-    """log p(expression | the rest) of each sample, by importance sampling over its scores."""
-    scores = np.empty((len(samples.pure), len(vertices)))
-    total = np.full(len(scores), -np.inf)
-    for _ in range(n_proposals):
-        weights = propose_scores(rng, True, vertices, scores, imbalance, samples)
+    """log p(expression | the rest) of each sample, by importance sampling over its scores.
+
+    The chain's own `scores` count as one of the proposals. The estimate's inverse, which is what
+    leave-one-out weights by, is then unbiased, and a run of poor proposals cannot blow it up.
+    """
+    total = propose_scores(rng, False, vertices, scores, imbalance, samples)
+    fresh = scores.copy()
+    for _ in range(n_proposals - 1):
+        weights = propose_scores(rng, True, vertices, fresh, imbalance, samples)
         for i in range(len(scores)):
             total[i] = np.logaddexp(total[i], weights[i])
     return total - math.log(n_proposals)

@@ -6,8 +6,8 @@ samplers/reversible_jump.md derives each move. Arrays are changed in place.
 import math
 
 import numpy as np
-from numba import njit
 
+from nobias_ppl.inference.jit import kernel
 from nobias_ppl.unmixing.kernels.faces import rock_faces
 from nobias_ppl.unmixing.kernels.scores import (
     SMALLEST_SCORE,
@@ -22,13 +22,13 @@ from nobias_ppl.unmixing.kernels.vertices import VertexPrior, density_within_lim
 WALK_ACCEPTANCE = 0.4
 
 
-@njit(cache=True)
+@kernel
 def accepts(rng: np.random.Generator, log_ratio: float) -> bool:
     """The Metropolis-Hastings test. NaN is refused."""
     return log_ratio >= 0 or -rng.standard_exponential() < log_ratio
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def update_scores(
     rng: np.random.Generator,
     vertices: np.ndarray,
@@ -89,20 +89,21 @@ def update_scores(
                 residuals[i, k] -= (first - before) * edge[k]
 
 
-@njit(cache=True)
+@kernel
 def update_vertices(
     rng: np.random.Generator,
     vertices: np.ndarray,
     scores: np.ndarray,
     samples: Samples,
     prior: VertexPrior,
+    order: np.ndarray,
 ) -> float:
-    """Propose each vertex from its normal conditional. Returns the share accepted."""
+    """Propose each vertex in `order` from its normal conditional. Returns the share accepted."""
     n_factors, n_axes = vertices.shape
     residuals = residuals_of(vertices, scores, samples)
     density = density_within_limits(vertices, prior)
     accepted = 0
-    for r in range(n_factors):
+    for r in order:
         old = vertices[r].copy()
         normal_ratio = 0.0
         for k in range(n_axes):
@@ -129,7 +130,7 @@ def update_vertices(
     return accepted / n_factors
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def stretch_edges(
     rng: np.random.Generator,
     vertices: np.ndarray,
@@ -141,7 +142,7 @@ def stretch_edges(
     """Slide each vertex along each of its edges, keeping every sample's position.
 
     The gap is the log of how far the edge could shrink before a score turned negative. With
-    uniform scores and no gene vote it is exponential. Near that case it is proposed so, and
+    uniform scores and a flat prior it is exponential. Near that case it is proposed so, and
     otherwise its log takes a random walk of size `step`.
 
     Returns the share accepted, and by how much the walks beat their target rate, for tuning.
@@ -150,7 +151,7 @@ def stretch_edges(
     n_samples = len(scores)
     rate = n_samples - n_axes
     near_uniform = rate > 0 and alpha.min() > 0.8 and alpha.max() < 1.25
-    exponential_share = rate / (rate + prior.gene_weight) if near_uniform else 0.0
+    exponential_share = 0.0 if not near_uniform else 0.5 if len(prior.to_shares) else 1.0
     surplus = 0.0
     density = density_within_limits(vertices, prior)
     accepted = 0
@@ -204,7 +205,7 @@ def stretch_edges(
     return accepted / (n_factors * n_axes), surplus / (n_factors * n_axes)
 
 
-@njit(cache=True)
+@kernel
 def update_imbalance(
     rng: np.random.Generator,
     scores: np.ndarray,
@@ -214,8 +215,7 @@ def update_imbalance(
 ) -> None:
     """A random-walk move for each factor's imbalance, then a fresh draw of their mean."""
     log_scores = np.log(scores)
-    n_mixed = len(scores) - samples.pure.sum()
-    step = 2.4 / math.sqrt(1 / prior_sd**2 + n_mixed * (0.5 + samples.concentration[0]))
+    step = 2.4 / math.sqrt(1 / prior_sd**2 + len(scores) * (0.5 + samples.concentration[0, 0]))
     density = score_log_density(log_scores, dirichlet_parameters(samples, imbalance)).sum()
     for r in range(len(imbalance)):
         old = imbalance[r]
@@ -232,28 +232,7 @@ def update_imbalance(
         imbalance[r] += shift
 
 
-@njit(cache=True)
-def swap_labels(
-    rng: np.random.Generator,
-    vertices: np.ndarray,
-    scores: np.ndarray,
-    imbalance: np.ndarray,
-    prior: VertexPrior,
-) -> None:
-    """Exchange two factors. Only the vertices' prior means tell labels apart."""
-    r, s = int(rng.random() * len(vertices)), int(rng.random() * len(vertices))
-    log_ratio = 0.0
-    for k in range(vertices.shape[1]):
-        log_ratio -= (vertices[r, k] - vertices[s, k]) * (prior.mean[r, k] - prior.mean[s, k])
-    if accepts(rng, log_ratio / prior.variance):
-        imbalance[r], imbalance[s] = imbalance[s], imbalance[r]
-        for k in range(vertices.shape[1]):
-            vertices[r, k], vertices[s, k] = vertices[s, k], vertices[r, k]
-        for i in range(len(scores)):
-            scores[i, r], scores[i, s] = scores[i, s], scores[i, r]
-
-
-@njit(cache=True)
+@kernel
 def sweep(
     rng: np.random.Generator,
     vertices: np.ndarray,
@@ -267,8 +246,9 @@ def sweep(
     """Every move once. Returns vertex and face acceptance, then ``stretch_edges``' two."""
     alpha = dirichlet_parameters(samples, imbalance)
     update_scores(rng, vertices, scores, alpha, samples)
-    moved = update_vertices(rng, vertices, scores, samples, prior)
-    rocked = rock_faces(rng, vertices, scores, alpha, prior)
+    order = np.arange(len(vertices))
+    moved = update_vertices(rng, vertices, scores, samples, prior, order)
+    rocked = rock_faces(rng, vertices, scores, alpha, prior, order)
     stretched, surplus = stretch_edges(rng, vertices, scores, alpha, prior, stretch_step)
     if imbalance_sd > 0:
         update_imbalance(rng, scores, imbalance, samples, imbalance_sd)

@@ -3,12 +3,13 @@
 import math
 
 import numpy as np
-from numba import njit
+
+from nobias_ppl.inference.jit import kernel
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-@njit(cache=True)
+@kernel
 def draw_truncated(rng: np.random.Generator, lower: float, upper: float) -> float:
     """One draw between two finite limits, by rejection (Robert 1995)."""
     sign = 1.0
@@ -31,7 +32,7 @@ def draw_truncated(rng: np.random.Generator, lower: float, upper: float) -> floa
                 return sign * draw
 
 
-@njit(cache=True)
+@kernel
 def log_mass(lower: float, width: float) -> float:
     """log P(lower < Z < lower + width). The width is given apart, since it may be tiny."""
     if lower + width < 0:

@@ -1,41 +1,43 @@
 """The prior of the vertices: the signatures, in whitened principal coordinates.
 
-R is the number of factors and K = R - 1 the number of axes. At the point t, a gene's expression
-over its mean is 1 + slope · t.
+R is the number of factors and K = R - 1 the number of axes.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from nobias_ppl.inference.jit import kernel
 from nobias_ppl.unmixing.kernels.truncated_normal import draw_truncated
 
-UNEVENNESS_KNOTS = 128
 _LIMITS_AT_ONCE = 512
 
 
-def unevenness_knots() -> np.ndarray:
-    """Where the laws of a gene's shares are tabulated."""
-    return -16 * np.log1p(-(np.linspace(0, 1, UNEVENNESS_KNOTS).clip(max=0.999) ** 2))
-
-
 class VertexPrior(NamedTuple):
-    """N(mean, variance I) for each vertex, cut to positive signatures and tilted by the genes."""
+    """The paper's prior, or else the anchored one, in which `to_shares` is not empty.
+
+    The paper's is N(mean, variance I) for each vertex, cut to positive signatures.
+
+    In the anchored one, `mean` holds the anchors, and B[s, r] is vertex s's share of anchor r. Each
+    column of B, less its diagonal, places one face. It is a Student-t about `leak`, with an error
+    that the column shares and one for each entry. Factors without a name come in any order.
+    """
 
     mean: np.ndarray  # (R, K)
     variance: float
     limits: np.ndarray  # (K, limits): 1 + limit · t >= 0 at every vertex t. Longest first
     limit_norms: np.ndarray  # (limits,)
-    slopes: np.ndarray  # (K, genes): the genes that vote on the vertices
-    slope_errors: np.ndarray  # (genes,): the standard error of each of a gene's slopes
-    share_laws: np.ndarray  # (laws, UNEVENNESS_KNOTS): log density of a gene's log-ratios
-    gene_weight: float  # how many independent genes the vote counts for
+    to_shares: np.ndarray  # (R, R): B = [1, vertices] @ to_shares
+    leak: np.ndarray  # (R, R)
+    shared_error: np.ndarray  # (R, R)
+    own_error: np.ndarray  # (R, R)
+    degrees: float  # of freedom of the Student-t
+    n_named: int  # the first factors, whose order is fixed
     log_constant: float  # subtracted from the log density
 
 
-@njit(cache=True)
+@kernel
 def is_positive(vertex: np.ndarray, prior: VertexPrior) -> bool:
     """Whether the signature at `vertex` (K,) keeps within every limit."""
     length = 0.0
@@ -59,123 +61,124 @@ def is_positive(vertex: np.ndarray, prior: VertexPrior) -> bool:
     return True
 
 
-@njit(cache=True, error_model="numpy")
-def volume_and_centre(vertices: np.ndarray) -> tuple[float, np.ndarray]:
-    """log(K! times the simplex's volume), and the scores (R,) of the mean sample, the origin."""
+@kernel
+def invert_lifted(vertices: np.ndarray) -> tuple[np.ndarray, float]:
+    """The W (R, R) for which a point t has the scores [1, t] @ W, and log(K! times the volume)."""
     size = len(vertices)
-    system = np.zeros((size, size + 1))
+    system = np.zeros((size, 2 * size))
     for r in range(size):
-        system[0, r] = 1.0
+        system[r, 0] = system[r, size + r] = 1.0
         for k in range(size - 1):
-            system[k + 1, r] = vertices[r, k]
-    system[0, size] = 1.0
+            system[r, k + 1] = vertices[r, k]
     log_volume = 0.0
     for k in range(size):  # Gauss-Jordan, which at this size beats a call to LAPACK
         pivot = k
         for row in range(k + 1, size):
             if abs(system[row, k]) > abs(system[pivot, k]):
                 pivot = row
-        for column in range(k, size + 1):
-            system[k, column], system[pivot, column] = system[pivot, column], system[k, column]
-        log_volume += math.log(abs(system[k, k]))
+        leading = system[pivot, k]
+        log_volume += math.log(abs(leading))
+        for column in range(k, 2 * size):
+            moved = system[pivot, column] / leading
+            system[pivot, column] = system[k, column]
+            system[k, column] = moved
         for row in range(size):
-            ratio = system[row, k] / system[k, k] if row != k else 0.0
-            for column in range(k, size + 1):
+            ratio = system[row, k] if row != k else 0.0
+            for column in range(k, 2 * size):
                 system[row, column] -= ratio * system[k, column]
-    centre = np.empty(size)
-    for k in range(size):
-        centre[k] = system[k, size] / system[k, k]
-    return log_volume, centre
+    return system[:, size:], log_volume
 
 
-@njit(cache=True, fastmath={"reassoc", "contract", "arcp"}, error_model="numpy")
-def gene_vote(vertices: np.ndarray, prior: VertexPrior) -> float:
-    """The tempered log-likelihood of the genes' slopes, given `vertices` (R, K).
+@kernel
+def _anchor_shares(vertices: np.ndarray, prior: VertexPrior) -> np.ndarray:
+    shares = np.empty((len(vertices), len(vertices)))
+    for s in range(len(vertices)):
+        for r in range(len(vertices)):
+            shares[s, r] = prior.to_shares[0, r]
+            for k in range(vertices.shape[1]):
+                shares[s, r] += vertices[s, k] * prior.to_shares[k + 1, r]
+    return shares
 
-    A gene's shares q of the R factors follow one of `share_laws`, each a mixture of symmetric
-    Dirichlets and so a function of the unevenness -Σ log(R q). The choice of law is summed out.
-    Levels within their error of zero are bent to stay positive.
+
+@kernel
+def anchored_density(vertices: np.ndarray, prior: VertexPrior, gradient: np.ndarray) -> float:
+    """The log density of `vertices` (R, K) in the anchors' own order. It fills `gradient`.
+
+    In that order, each unnamed anchor's markers are highest in its own vertex.
     """
-    n_factors, n_axes = vertices.shape
-    n_genes = prior.slopes.shape[1]
-    if prior.gene_weight == 0:
-        return 0.0
-    level = np.empty(n_genes)
-    total = np.zeros(n_genes)
-    product = np.ones(n_genes)
-    roots = np.ones(n_genes)
-    blend = np.zeros(n_genes)
-    log_volume, centre = volume_and_centre(vertices)
-    for r in range(n_factors):
-        level[:] = 1.0
-        leverage = 1.0
-        for k in range(n_axes):
-            position = vertices[r, k]
-            leverage += position * position
-            slopes = prior.slopes[k]
-            for g in range(n_genes):
-                level[g] += position * slopes[g]
-        errors, weight = prior.slope_errors, abs(centre[r])
-        for g in range(n_genes):
-            root = math.sqrt(level[g] ** 2 + 4 * leverage * errors[g] ** 2)
-            bent = 0.5 * (level[g] + root)
-            total[g] += bent
-            product[g] *= bent
-            roots[g] *= root
-            blend[g] += weight * root
-    for g in range(n_genes):
-        # The total is here because genes are chosen by their mean, which favours some shares.
-        total[g] = n_factors / total[g]
-        roots[g] /= total[g] * blend[g]
-    for _ in range(n_factors):
-        for g in range(n_genes):
-            product[g] *= total[g]
-
-    # Square roots run in vector lanes and logs do not: this is sqrt(1 - exp(-unevenness / 16)).
-    for g in range(n_genes):
-        evenness = math.sqrt(math.sqrt(math.sqrt(math.sqrt(product[g]))))
-        level[g] = math.sqrt(max(1 - evenness, 0.0)) * (UNEVENNESS_KNOTS - 1)
-
-    histogram = np.zeros(UNEVENNESS_KNOTS)
-    jacobian = n_genes * log_volume
-    running = 1.0
-    for g in range(n_genes):
-        running *= roots[g]
-        if not 1e-100 < running < 1e100:
-            jacobian -= math.log(running)
-            running = 1.0
-        place = level[g] if level[g] < UNEVENNESS_KNOTS - 1.001 else UNEVENNESS_KNOTS - 1.001
-        knot = int(place)
-        histogram[knot] += knot + 1 - place
-        histogram[knot + 1] += place - knot
-    jacobian -= math.log(running)
-
-    temper = prior.gene_weight / n_genes
-    fits = np.empty(len(prior.share_laws))
-    for law in range(len(fits)):
-        fit = 0.0
-        for knot in range(UNEVENNESS_KNOTS):
-            fit += prior.share_laws[law, knot] * histogram[knot]
-        fits[law] = temper * fit
-    best = fits.max()
-    mixed = 0.0
-    for fit in fits:
-        mixed += math.exp(fit - best) if fit > best - 40 else 0.0
-    return temper * jacobian + best + math.log(mixed / len(fits))
+    count, n_axes = vertices.shape
+    shares = _anchor_shares(vertices, prior)
+    power = (prior.degrees + n_axes) / 2
+    constant = math.lgamma(power) - math.lgamma(prior.degrees / 2)
+    constant -= n_axes / 2 * math.log(prior.degrees * math.pi) + invert_lifted(prior.mean)[1]
+    density = count * constant - prior.log_constant
+    gradient[:] = 0.0
+    for r in range(count):
+        squares, product, reach, scale = 0.0, 0.0, 1.0, 1.0
+        for s in range(count):
+            if s != r:
+                if min(r, s) >= prior.n_named and shares[s, r] >= shares[r, r]:
+                    density = -np.inf
+                own = prior.own_error[s, r]
+                gap, shared = (
+                    (shares[s, r] - prior.leak[s, r]) / own,
+                    prior.shared_error[s, r] / own,
+                )
+                squares += gap * gap
+                product += gap * shared
+                reach += shared * shared
+                scale *= own
+        distance = squares - product * product / reach  # by Sherman and Morrison
+        density -= math.log(scale * math.sqrt(reach)) + power * math.log1p(distance / prior.degrees)
+        for s in range(count):
+            if s != r:
+                gap = shares[s, r] - prior.leak[s, r] - prior.shared_error[s, r] * product / reach
+                pull = 2 * power / (prior.degrees + distance) * gap / prior.own_error[s, r] ** 2
+                for k in range(n_axes):
+                    gradient[s, k] -= pull * prior.to_shares[k + 1, r]
+    return density
 
 
-@njit(cache=True)
+@kernel
+def draw_anchored(rng: np.random.Generator, prior: VertexPrior) -> np.ndarray:
+    """A draw (R, K) of the faces' Student-t laws, which may be out of the anchors' order."""
+    vertices = prior.mean.copy()
+    for r in range(len(vertices)):
+        stretch = math.sqrt(prior.degrees / 2 / rng.standard_gamma(prior.degrees / 2))
+        shared = rng.standard_normal()
+        for s in range(len(vertices)):
+            error = (
+                prior.shared_error[s, r] * shared + prior.own_error[s, r] * rng.standard_normal()
+            )
+            share = prior.leak[s, r] + stretch * error
+            for k in range(vertices.shape[1]):
+                vertices[s, k] += share * (prior.mean[r, k] - prior.mean[s, k])
+    return vertices
+
+
+@kernel
 def density_within_limits(vertices: np.ndarray, prior: VertexPrior) -> float:
     """The log prior density of `vertices` (R, K) that are known to be within the limits."""
+    count = len(vertices)
+    if len(prior.to_shares):
+        shares, ordered = _anchor_shares(vertices, prior), vertices.copy()
+        for r in range(prior.n_named, count):
+            highest = r
+            for s in range(prior.n_named, count):
+                highest = s if shares[s, r] > shares[highest, r] else highest
+            for k in range(count - 1):
+                ordered[r, k] = vertices[highest, k]
+        density = anchored_density(ordered, prior, np.empty_like(ordered))
+        return density - math.lgamma(count - prior.n_named + 1)
     distance = 0.0
-    for r in range(len(vertices)):
-        for k in range(vertices.shape[1]):
+    for r in range(count):
+        for k in range(count - 1):
             distance += (vertices[r, k] - prior.mean[r, k]) ** 2 / prior.variance
     normal = -0.5 * (distance + vertices.size * math.log(2 * math.pi * prior.variance))
-    return normal + gene_vote(vertices, prior) - prior.log_constant
+    return normal - prior.log_constant
 
 
-@njit(cache=True)
+@kernel
 def vertex_log_density(vertices: np.ndarray, prior: VertexPrior) -> float:
     """The log prior density of `vertices` (R, K)."""
     for r in range(len(vertices)):
@@ -184,9 +187,9 @@ def vertex_log_density(vertices: np.ndarray, prior: VertexPrior) -> float:
     return density_within_limits(vertices, prior)
 
 
-@njit(cache=True)
-def draw_vertices(rng: np.random.Generator, prior: VertexPrior) -> np.ndarray:
-    """A draw (R, K) that ignores the genes' vote. With limits it comes from 50 Gibbs passes."""
+@kernel
+def draw_normal(rng: np.random.Generator, prior: VertexPrior) -> np.ndarray:
+    """A draw (R, K) of the paper's prior. With limits it comes from 50 Gibbs passes."""
     vertices = np.zeros(prior.mean.shape)
     sd = math.sqrt(prior.variance)
     for r in range(len(vertices)):

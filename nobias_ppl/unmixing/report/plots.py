@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nobias_ppl.page.chain_plots import CHAIN_COLORS
 from nobias_ppl.page.content import Plot, color, new_figure
+from nobias_ppl.unmixing.results.summary import factor_names
 
 _NAMED_SAMPLES = 50
 _PLOTTED_GENES = 2000
@@ -27,16 +28,18 @@ def scores(tables: dict[str, pd.DataFrame]) -> Plot:
     for r, (axis, name) in enumerate(zip(axes, mean.columns, strict=True)):
         axis.vlines(places, lower[name], upper[name], color=color(r), linewidth=1, alpha=0.6)
         axis.plot(places, mean[name], "o", color=color(r), markersize=4 if named else 2)
-        axis.set(ylabel=name, ylim=(-0.06, 1.06), yticks=[0, 0.5, 1])
+        axis.set(ylabel=_short(name), ylim=(-0.06, 1.06), yticks=[0, 0.5, 1])
     if named:
         axes[-1].set_xticks(places, list(map(_short, mean.index)), rotation=90, fontsize=7)
     else:
         axes[-1].set_xlabel("Sample, in the file's order")
-    return Plot("scores", figure, "Each sample's share of each factor: mean and 95% interval.")
+    data = pd.DataFrame({part: table.stack() for part, table in tables.items()})
+    caption = "Each sample's share of each factor: mean and 95% interval."
+    return Plot("scores", figure, caption, data.rename_axis(["sample", "factor"]).reset_index())
 
 
 def simplex(idata: xr.DataTree) -> Plot:
-    factors = idata["factors"]
+    factors, names = idata["factors"], factor_names(idata)
     points = factors["coordinates"].to_numpy()
     vertices = factors["vertices"].to_numpy().reshape(-1, points.shape[1] + 1, points.shape[1])
     vertices = vertices[:: max(1, len(vertices) // 200)]
@@ -51,19 +54,22 @@ def simplex(idata: xr.DataTree) -> Plot:
         axis.scatter(
             vertices[:, r, 0], vertices[:, r, 1], s=6, color=color(r), alpha=0.25, linewidths=0
         )
-        axis.plot(*corner, "D", color=color(r), markeredgecolor="white", label=f"factor_{r}")
+        axis.plot(*corner, "D", color=color(r), markeredgecolor="white", label=_short(names[r]))
     axis.scatter(
         points[:, 0], points[:, 1], s=10, color="black", linewidths=0, label="samples", zorder=3
     )
-    axis.set_xlabel("First principal axis (standard deviations)")
-    axis.set_ylabel("Second principal axis")
+    axis.set_xlabel("First axis (standard deviations)")
+    axis.set_ylabel("Second axis")
     axis.yaxis.set_visible(not flat)
     figure.legend(loc="outside right center")
     caption = (
-        "The samples, and draws of each factor's signature, on the leading principal axes. The "
+        "The samples, and draws of each factor's signature, on the two leading axes. The "
         "further a signature lies from every sample, the more it rests on the prior."
     )
-    return Plot("simplex", figure, caption)
+    data = pd.DataFrame(np.vstack([corners, points[:, :2]]), columns=["axis_1", "axis_2"])
+    data.insert(0, "name", [*names, *factors["specimen"].to_numpy()])
+    data.insert(0, "kind", ["factor"] * len(names) + ["sample"] * len(points))
+    return Plot("simplex", figure, caption, data)
 
 
 def signatures(table: pd.DataFrame) -> Plot:
@@ -73,10 +79,11 @@ def signatures(table: pd.DataFrame) -> Plot:
     axes = figure.subplots(table.shape[1], sharex=True, sharey=True)
     for r, (axis, name) in enumerate(zip(axes, table.columns, strict=True)):
         axis.vlines(shown + 1, 0, levels[shown, r], color=color(r), linewidth=0.6, rasterized=True)
-        axis.set_ylabel(name)
+        axis.set_ylabel(_short(name))
     axes[-1].set_xlabel("Gene, in the file's order")
     which = "" if len(shown) == len(table) else f", for the {len(shown):,} highest genes"
-    return Plot("signatures", figure, f"Each factor's expression on the linear scale{which}.")
+    caption = f"Each factor's expression on the linear scale{which}."
+    return Plot("signatures", figure, caption, table.iloc[shown].reset_index())
 
 
 def markers(table: pd.DataFrame, found: pd.DataFrame) -> Plot:
@@ -98,7 +105,8 @@ def markers(table: pd.DataFrame, found: pd.DataFrame) -> Plot:
     axis.invert_yaxis()
     figure.colorbar(image, label="Relative level")
     caption = "The most specific genes of each factor. A gene's highest level is set to 1."
-    return Plot("markers", figure, caption)
+    data = pd.DataFrame(levels, pd.Index(best["gene"]), table.columns).reset_index()
+    return Plot("markers", figure, caption, data)
 
 
 def counts(idata: xr.DataTree, summary: dict[str, Any]) -> Plot:
@@ -124,4 +132,5 @@ def counts(idata: xr.DataTree, summary: dict[str, Any]) -> Plot:
         "The posterior of the number of factors, its trace in each chain, and the mean squared "
         "difference between the matrix and its fit. Rings show where chains began their warm-up."
     )
-    return Plot("factor_count", figure, caption)
+    data = pd.DataFrame({"n_factors": list(posterior), "probability": list(posterior.values())})
+    return Plot("factor_count", figure, caption, data)

@@ -5,8 +5,11 @@ import json
 import numpy as np
 import xarray as xr
 
-from nobias_ppl.unmixing.results.alignment import at_count, most_probable
+from nobias_ppl.unmixing.results.alignment import factors_at_mode, recorded
 from nobias_ppl.unmixing.subspace.record import GeneMap, Subspace
+
+_SCALARS = ("concentration", "purity", "cloud", "misfit")
+_BY_DRAW = ("chain", "draw")
 
 
 def factor_result(sampled: xr.DataTree, subspace: Subspace) -> xr.DataTree:
@@ -18,75 +21,49 @@ def factor_result(sampled: xr.DataTree, subspace: Subspace) -> xr.DataTree:
     - ``posterior``: the few quantities worth plotting, at the most probable number of factors.
     - ``factors``: the same draws of ``scores`` and ``vertices``, and the mean ``signatures``.
       A draw of the signatures is ``gene_mean + loadings @ vertices``.
-    - ``log_likelihood``: of each sample with its scores integrated out, in the input's units.
+    - ``log_likelihood``: of each sample with its scores integrated out, less a baseline.
     - ``sample_stats``: every draw, with ``n_factors`` and ``reconstruction_error``.
+
+    Named types come first. The other factors follow by abundance, unless the model has priors or
+    Deterministics of its own that tell them apart: then they keep its order.
     """
     genes = subspace.gene_map
     if genes is None:
         raise ValueError("The subspace has no genes behind it. Make it with project().")
     draws, stats = sampled["posterior"].to_dataset(), sampled["sample_stats"].to_dataset()
-    counts = stats["n_factors"].to_numpy()
-    count = most_probable(counts)
-    kept = at_count(counts, count)
-    all_scores, all_vertices = draws["scores"].to_numpy(), draws["vertices"].to_numpy()
-    errors = np.array(
-        [_errors(genes, *chain) for chain in zip(all_scores, all_vertices, strict=True)]
-    )
-    stats["reconstruction_error"] = ("chain", "draw"), errors
-    scores = all_scores[..., :count][kept]
-    vertices = all_vertices[..., :count, : count - 1][kept]
+    kept, vertices, scores = factors_at_mode(sampled, subspace, "vertices", "scores")
+    count, types = scores.shape[-1], list(subspace.types)
+    if stats["exchangeable"].all() or "yields" in stats:
+        order = np.argsort(-scores.mean(axis=(0, 1, 2))[len(types) :], kind="stable")
+        order = np.concatenate([np.arange(len(types)), len(types) + order])
+        vertices, scores = vertices[:, :, order], scores[..., order]
+    errors = _errors(genes, sampled)
+    pointwise = stats.get("log_likelihood")
+    if pointwise is None:
+        (pointwise,) = sampled["log_likelihood"].data_vars.values()
+    stats = stats.drop_dims(set(stats.dims) - set(_BY_DRAW))
+    stats["reconstruction_error"] = _BY_DRAW, errors
 
-    by_draw = ("chain", "draw")
-    coords = {"chain": kept[0].ravel(), "draw": np.arange(scores.shape[1]), "factor": range(count)}
-    scalars = {
-        "noise_sd": np.sqrt(stats["mean_noise_variance"].to_numpy()[kept]) * genes.unit,
-        "reconstruction_error": errors[kept],
+    scalars = {"noise_sd": np.sqrt(stats["mean_noise_variance"]) * genes.unit}
+    scalars["reconstruction_error"] = stats["reconstruction_error"]
+    scalars |= {name: draws[name] for name in _SCALARS if name in draws and draws[name].ndim == 2}
+    quantities = {name: (_BY_DRAW, array.to_numpy()[kept]) for name, array in scalars.items()}
+    quantities["mean_score"] = (*_BY_DRAW, "factor"), scores.mean(axis=2, dtype=float)  # type: ignore[assignment]
+    labels = [*types, *(f"factor_{r}" for r in range(len(types), count))] if types else range(count)
+    coords = {"chain": kept[0].ravel(), "draw": np.arange(scores.shape[1]), "factor": labels}
+    # ArviZ has no diagnostics for a constant, such as the score of a single factor.
+    varying = {
+        name: item
+        for name, item in quantities.items()
+        if np.ptp(item[1], axis=(0, 1)).all() or kept[1].size == 1
     }
-    if "concentration" in draws and draws["concentration"].ndim == 2:
-        scalars["concentration"] = draws["concentration"].to_numpy()[kept]
-    posterior = xr.Dataset(
-        {name: (by_draw, array) for name, array in scalars.items()}
-        | {"mean_score": ((*by_draw, "factor"), scores.mean(axis=2))},
-        coords,
-        draws.attrs,
-    )
-    loadings, mean_vertices = genes.loadings[:, : count - 1], vertices.mean(axis=(0, 1))
-    leverage = (1 + (mean_vertices**2).sum(axis=1)) / len(subspace.samples)
-    candidate = subspace.candidates[count]
-    factors = xr.Dataset(
-        {
-            "scores": ((*by_draw, "specimen", "factor"), scores.astype(np.float32)),
-            "vertices": ((*by_draw, "factor", "axis"), vertices),
-            "signatures": (
-                ("gene", "factor"),
-                np.maximum(genes.mean[:, None] + loadings @ mean_vertices.T, 0),
-            ),
-            "signature_error": (("gene", "factor"), np.outer(genes.errors, np.sqrt(leverage))),
-            "gene_mean": ("gene", genes.mean),
-            "loadings": (("gene", "axis"), loadings),
-            "coordinates": (
-                ("specimen", "axis"),
-                (subspace.observed[:, :-1] / subspace.spread)[:, : count - 1],
-            ),
-            "sample_scale": ("specimen", genes.sample_scale),
-            "pure": ("specimen", candidate.pure.astype(np.int8)),
-        },
-        {**coords, "specimen": subspace.samples, "gene": genes.genes},
-        {
-            "min_factors": subspace.min_factors,
-            "max_factors": subspace.max_factors,
-            "noise_inflation": candidate.inflation,
-            "notes": json.dumps(subspace.notes),
-            "warnings": json.dumps(subspace.warnings),
-        },
-    )
-    (pointwise,) = sampled["log_likelihood"].data_vars.values()
+    factors = _factors(subspace, genes, vertices, scores).assign_coords(coords)
     log_likelihood = xr.Dataset(
-        {"expression": ((*by_draw, "specimen"), pointwise.to_numpy()[kept] + genes.log_jacobian)},
-        {name: factors[name] for name in (*by_draw, "specimen")},
+        {"expression": ((*_BY_DRAW, "specimen"), pointwise.to_numpy()[kept])},
+        {name: factors[name] for name in (*_BY_DRAW, "specimen")},
     )
     groups = {
-        "posterior": posterior,
+        "posterior": xr.Dataset(varying, coords, draws.attrs),
         "factors": factors,
         "log_likelihood": log_likelihood,
         "sample_stats": stats,
@@ -94,12 +71,53 @@ def factor_result(sampled: xr.DataTree, subspace: Subspace) -> xr.DataTree:
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=sampled.attrs), **groups})
 
 
-def _errors(genes: GeneMap, scores: np.ndarray, vertices: np.ndarray) -> np.ndarray:
-    """Equation 10 of the supplement in the input's units, for one chain's draws."""
+def _factors(
+    subspace: Subspace, genes: GeneMap, vertices: np.ndarray, scores: np.ndarray
+) -> xr.Dataset:
+    n_axes = vertices.shape[-1]
+    loadings, mean_vertices = genes.loadings[:, :n_axes], vertices.mean(axis=(0, 1))
+    leverage = (1 + (mean_vertices**2).sum(axis=1)) / len(subspace.samples)
+    signatures = np.maximum(genes.mean[:, None] + loadings @ mean_vertices.T, 0)
+    purity = (scores.max(axis=-1) == 1).mean(axis=(0, 1)) * (n_axes > 0)
+    return xr.Dataset(
+        {
+            "scores": ((*_BY_DRAW, "specimen", "factor"), scores.astype(np.float32)),
+            "vertices": ((*_BY_DRAW, "factor", "axis"), vertices),
+            "signatures": (("gene", "factor"), signatures),
+            "signature_error": (("gene", "factor"), np.outer(genes.errors, np.sqrt(leverage))),
+            "gene_mean": ("gene", genes.mean),
+            "loadings": (("gene", "axis"), loadings),
+            "coordinates": (("specimen", "axis"), subspace.coordinates[:, :n_axes]),
+            "sample_scale": ("specimen", genes.sample_scale),
+            "sample_noise": ("specimen", subspace.sample_noise),
+            "pure": ("specimen", purity),
+        },
+        {"specimen": subspace.samples, "gene": genes.genes},
+        {
+            "min_factors": subspace.min_factors,
+            "max_factors": subspace.max_factors,
+            "n_named": len(subspace.types),
+            "noise_inflation": subspace.candidates[n_axes + 1].inflation,
+            "yield_sd": subspace.candidates[n_axes + 1].yield_sd,
+            "next_pattern": (*subspace.strengths[n_axes:], 1.0)[0],
+            "notes": json.dumps(subspace.notes),
+            "warnings": json.dumps(subspace.warnings),
+        },
+    )
+
+
+def _errors(genes: GeneMap, sampled: xr.DataTree) -> np.ndarray:
+    """(chain, draw) equation 10 of the supplement, in the input's units."""
+    scores, vertices = (
+        np.asarray(recorded(sampled, "scores")),
+        sampled["posterior"]["vertices"].to_numpy(),
+    )
+    yields = np.asarray(sampled["sample_stats"].get("yields", np.ones(vertices.shape[:3])))
     gram, weights = genes.loadings.T @ genes.loadings, genes.sample_scale**2
-    errors = np.empty(len(scores))
-    for draw, (shares, corners) in enumerate(zip(scores, vertices, strict=True)):
-        fitted = shares @ corners
+    errors = np.empty(scores.shape[:2])
+    for draw in np.ndindex(errors.shape):
+        signal = scores[draw] * yields[draw]
+        fitted = signal @ vertices[draw] / signal.sum(axis=1, keepdims=True)
         errors[draw] = weights @ (
             genes.squares + (fitted * (fitted @ gram - 2 * genes.products)).sum(1)
         )

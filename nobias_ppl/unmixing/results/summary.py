@@ -7,17 +7,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from nobias_ppl.errors import InputError
 from nobias_ppl.inference.diagnostics import MAX_RHAT, MIN_ESS
 from nobias_ppl.unmixing.results.psrf import psrf
-from nobias_ppl.unmixing.subspace.occam import MUCH_DISCREPANCY
 
 MARKERS_A_FACTOR = 25
 # A factor that no sample holds this much of is placed by extrapolation.
 _NEARLY_PURE = 0.85
+# A pattern that is no factor gets a note if its eigenvalue is this many times the noise's largest.
+_NOTABLE_PATTERN = 2
 
 
 def factor_names(idata: xr.DataTree) -> list[str]:
-    return [f"factor_{r}" for r in range(idata["factors"].sizes["factor"])]
+    labels = idata["factors"]["scores"]["factor"].to_numpy().tolist()
+    return [label if isinstance(label, str) else f"factor_{label}" for label in labels]
 
 
 def score_tables(idata: xr.DataTree) -> dict[str, pd.DataFrame]:
@@ -51,13 +54,13 @@ def marker_table(idata: xr.DataTree, n_markers: int = MARKERS_A_FACTOR) -> pd.Da
     floor = 0.1 * np.median(levels[levels > 0])
     tables = []
     for r, name in enumerate(factor_names(idata)):
-        rival = np.delete(levels, r, axis=1).max(axis=1)
-        rival_bound = np.delete(levels + 2 * errors, r, axis=1).max(axis=1)
+        rival = np.delete(levels, r, axis=1).max(axis=1, initial=0)
+        rival_bound = np.delete(levels + 2 * errors, r, axis=1).max(axis=1, initial=0)
         specificity = (np.maximum(levels[:, r] - 2 * errors[:, r], 0) + floor) / (
             rival_bound + floor
         )
         order = np.argsort(-specificity, kind="stable")
-        best = order[levels[order, r] > rival[order]][:n_markers]
+        best = order[levels[order, r] > rival[order]][: n_markers * (levels.shape[1] > 1)]
         columns = {
             "factor": name,
             "rank": np.arange(1, len(best) + 1),
@@ -68,6 +71,37 @@ def marker_table(idata: xr.DataTree, n_markers: int = MARKERS_A_FACTOR) -> pd.Da
         }
         tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)
+
+
+def effect_table(idata: xr.DataTree) -> pd.DataFrame:
+    """The change in each factor's mean share from the reference level, with its 95% interval."""
+    if "effects" not in idata.children:
+        raise InputError("This result compared no covariate. Unmix again with compare=.")
+    draws, rows = idata["effects"]["share_change"], []
+    for r, name in enumerate(factor_names(idata)):
+        for level in draws["level"].to_numpy():
+            change = draws.isel(factor=r).sel(level=level).to_numpy()
+            lower, upper = np.quantile(change, [0.025, 0.975])
+            rows.append(
+                (name, level, idata["effects"].attrs["reference"], change.mean(), lower, upper)
+            )
+    return pd.DataFrame(rows, columns=["factor", "level", "reference", "mean", "lower", "upper"])
+
+
+def factor_descriptions(idata: xr.DataTree) -> list[dict[str, Any]]:
+    """The summary's ``factors``."""
+    markers = marker_table(idata, 5)
+    return [
+        {
+            "name": name,
+            "mean_score": float(column.mean()),
+            "least_score": float(column.min()),
+            "largest_score": float(column.max()),
+            "highest_in": str(column.idxmax()),
+            "markers": markers["gene"][markers["factor"] == name].tolist(),
+        }
+        for name, column in score_tables(idata)["mean"].items()
+    ]
 
 
 def unmixing_summary(idata: xr.DataTree) -> dict[str, Any]:
@@ -91,15 +125,18 @@ def unmixing_summary(idata: xr.DataTree) -> dict[str, Any]:
         "n_factors_posterior": {
             str(k): float(p) for k, p in zip(seen, times / times.sum(), strict=True)
         },
+        "factors": factor_descriptions(idata),
         "n_genes": factors.sizes["gene"],
         "n_samples": factors.sizes["specimen"],
-        "reconstruction_error": float(idata["posterior"]["reconstruction_error"].mean()),
+        "reconstruction_error": float(
+            idata["posterior"].get("reconstruction_error", stats["reconstruction_error"]).mean()
+        ),
         "psrf1": first,
         "psrf2": second,
         "acceptance_rates": rates,
         "chains_started_at": stats["first_n_factors"].to_numpy()[:, 0].tolist(),
         "largest_scores": scores["mean"].max().tolist(),
-        "pure_samples": scores["mean"].index[factors["pure"].to_numpy() > 0].tolist(),
+        "pure_samples": scores["mean"].index[factors["pure"].to_numpy() > 0.5].tolist(),
         "diagnostics": {
             "max_rhat": float(attrs["max_rhat"]) if np.isfinite(attrs["max_rhat"]) else None,
             "min_ess_bulk": float(attrs["min_ess_bulk"]),
@@ -107,11 +144,16 @@ def unmixing_summary(idata: xr.DataTree) -> dict[str, Any]:
             "sampling_seconds": float(attrs["sampling_seconds"]),
         },
     }
+    if "effects" in idata.children:
+        summary["effects"] = effect_table(idata).to_dict("records")
     notes = json.loads(factors.attrs["notes"])
     if pure := summary["pure_samples"]:
+        notes.append(f"{len(pure)} samples are probably pure, and they help to place the factors.")
+    if (strength := factors.attrs.get("next_pattern", 1)) > _NOTABLE_PATTERN:
         notes.append(
-            f"{len(pure)} samples at the corners were taken for nearly pure, and they place the "
-            "factors. If they are mixtures, the scores are shares of those mixtures."
+            f"The largest pattern that was not counted as a factor is {strength:,.0f} times the "
+            "noise. It was taken for misfit, which widens the intervals. If it is a batch, give "
+            f"--adjust. If it is a cell type, give --factors {summary['n_factors'] + 1}."
         )
     return summary | {"warnings": _warnings(idata, summary, scores), "notes": notes}
 
@@ -129,28 +171,32 @@ def _warnings(
             f"{attrs['slowest_quantity']}. Give more --draws, or fewer factors with --factors."
         )
     if fixed["min_factors"] < cap and summary["n_factors_posterior"].get(str(cap), 0) > 0.1:
-        mend = (
+        remedy = (
             "The paper's model counts uneven noise as factors: try --model robust."
             if paper
             else "Raise --max-factors if the samples allow."
         )
         found.append(
-            f"The number of factors sits at the cap of {cap}, so the data may hold more. {mend}"
+            f"The number of factors sits at the cap of {cap}, so the data may hold more. {remedy}"
         )
-    distant = [name for name, top in scores["mean"].max().items() if top < _NEARLY_PURE]
-    width = float((scores["upper"] - scores["lower"]).to_numpy().mean())
-    posterior = idata["posterior"]
-    unfilled = "concentration" in posterior and float(posterior["concentration"].mean()) > 1.5
-    doubtful = fixed["noise_inflation"] > MUCH_DISCREPANCY or width > 0.1 or unfilled
-    if distant and doubtful and not summary["pure_samples"]:
-        basis = "the spread of the samples" if paper else "assumptions about the genes"
+    if count == 1:
         found.append(
-            "The data cannot place the vertices, that is, the pure factors: no sample is nearly "
-            f"pure in {', '.join(map(str, distant))}, so signatures rest on {basis}. Scores may "
-            "be off by more than their intervals, though their order across samples is safer. "
-            "Pure samples would settle it."
+            "The samples differ by no more than noise and slight technical patterns, so there is "
+            "nothing to unmix. The one factor is their mean."
         )
-    if summary["n_samples"] < 2 * count + 2 or summary["n_genes"] < 20 * count:
+    referenced = json.loads(attrs["settings"]).get("types_from") == "reference"
+    placed = fixed["n_named"] if referenced else 0
+    distant = [name for name, top in scores["mean"].max()[placed:].items() if top < _NEARLY_PURE]
+    if distant and float((scores["upper"] - scores["lower"]).to_numpy().mean()) > 0.1:
+        basis = "the spread of the samples" if paper else "marker genes"
+        found.append(
+            "The data cannot place the vertices, that is, the pure factors, precisely: no sample "
+            f"is nearly pure in {', '.join(map(str, distant))}, so signatures rest on {basis} and "
+            "the intervals are wide. Differences between samples are surer than the scores' size. "
+            "Pure samples or a reference would narrow them."
+        )
+    few_samples = summary["n_samples"] < 2 * (count - placed) + 2 and count > max(placed, 1)
+    if few_samples or summary["n_genes"] < 20 * count:
         found.append(
             f"{summary['n_samples']} samples and {summary['n_genes']:,} genes are few for {count} "
             "factors. The number of factors and the intervals are not to be trusted."

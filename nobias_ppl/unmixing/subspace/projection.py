@@ -1,221 +1,202 @@
-"""From a matrix to the ``Subspace`` that the unmixing models are written on."""
+"""From a matrix, and what is known of it, to the ``Subspace`` that the models are written on."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.unmixing.expression import Expression, as_expression
-from nobias_ppl.unmixing.subspace import occam
-from nobias_ppl.unmixing.subspace.axes import (
-    Axes,
-    noise_scale_of_genes,
-    principal_axes,
-    scale_of_samples,
-)
-from nobias_ppl.unmixing.subspace.record import GeneMap, Subspace
-from nobias_ppl.unmixing.subspace.vertices import paper_candidate, robust_candidate, voting_genes
+from nobias_ppl.unmixing.expression import Expression
+from nobias_ppl.unmixing.knowledge import Knowledge, Markers, Matrix, Sheet, gather
+from nobias_ppl.unmixing.subspace import spectrum
+from nobias_ppl.unmixing.subspace.axes import Axes, absorbed_noise, principal_axes
+from nobias_ppl.unmixing.subspace.batches import adjusted
+from nobias_ppl.unmixing.subspace.candidates import axis_noise
+from nobias_ppl.unmixing.subspace.occam import best_fit
+from nobias_ppl.unmixing.subspace.paper import paper_reduction
+from nobias_ppl.unmixing.subspace.record import GeneMap, Reduction, Subspace
+from nobias_ppl.unmixing.subspace.reference import reference_reduction
+from nobias_ppl.unmixing.subspace.robust import robust_reduction
+from nobias_ppl.unmixing.subspace.weights import first_axes, refined_scaling
 
 MODELS = ("robust", "paper")
 DEFAULT_MAX_FACTORS = 10
-MAX_FACTORS = 20
+DEFAULT_MAX_UNKNOWN = 3
+MAX_FACTORS = 30
+# A sample is named in a warning if its noise variance is this many times the median sample's.
+OUTLYING_NOISE = 10
 
 
 def project(
-    expression: Any,
+    expression: Matrix,
     *,
     model: str = "robust",
     factors: int | None = None,
     max_factors: int | None = None,
-    min_share: float | None = None,
+    reference: Matrix | None = None,
+    markers: Markers | None = None,
+    samples: Sheet | None = None,
+    adjust: str | Sequence[str] = (),
 ) -> Subspace:
-    """Find the principal axes of a matrix, and set the priors that depend on them.
+    """Reduce a matrix to a few axes, and set the priors that depend on them.
 
-    Args:
-        expression: an ``Expression``, or a DataFrame or array of genes × samples.
-        model: ``"robust"`` or ``"paper"``.
-        factors: fixes the number of factors.
-        max_factors: by default 10, or what the samples allow.
-        min_share: under the robust model, the least share of the variation between samples that
-            counts as a factor. By default 0.015, or 0.05 if the genes' errors are correlated.
+    The arguments are those of ``unmix``.
     """
+    knowledge = gather(
+        expression, reference=reference, markers=markers, samples=samples, adjust=adjust
+    )
+    return subspace_of(knowledge, model, factors, max_factors)
+
+
+def subspace_of(
+    knowledge: Knowledge, model: str, factors: int | None, max_factors: int | None
+) -> Subspace:
+    counts = factor_range(knowledge, model, factors, max_factors)
+    expression, used = knowledge.expression, knowledge.used
+    values = expression.values if used.all() else expression.values[used]
+    n_covariates, depths = knowledge.design.shape[1], expression.library_sizes
+    room = min(len(values), values.shape[1] - n_covariates) - 2
+
+    def survey(matrix: np.ndarray) -> Axes:
+        n_axes = min(MAX_FACTORS - 1, room)
+        return first_axes(matrix, expression.samples, depths, n_axes)
+
+    def factor_axes(matrix: np.ndarray) -> tuple[Axes, int]:
+        evidence = spectrum.evidence_of(axes := survey(matrix), n_covariates)
+        return axes, min(factors - 1 if factors else int(evidence.argmax()), counts[-1] - 1, room)
+
+    if n_covariates:
+        values = adjusted(values, knowledge.design, factor_axes)
+        whole = expression.values.copy()
+        whole[used] = values
+        expression = replace(expression, values=whole)
+    if knowledge.reference is not None:
+        reference = knowledge.reference[used]
+        found = reference_reduction(values, reference, expression, counts, n_covariates)
+        squares = found.axes.residuals(found.likely_axes) + absorbed_noise(
+            found.axes, found.likely_axes
+        )
+        return _assemble(knowledge, expression, found, -_log_fit(squares, len(values)))
+    first = survey(values)
+    if model == "paper":
+        found = paper_reduction(values, counts)
+    else:
+        found = robust_reduction(values, first, counts, knowledge.markers, depths, n_covariates)
+    offset = _log_jacobian(found.axes) - _log_baseline(values, depths, first, n_covariates)
+    return _assemble(knowledge, expression, found, offset)
+
+
+def factor_range(
+    knowledge: Knowledge, model: str, factors: int | None, max_factors: int | None
+) -> list[int]:
+    """The numbers of factors to consider. Refuses those that the matrix cannot bear."""
     if model not in MODELS:
         raise InputError(f"The model is {model!r}: it must be one of {', '.join(MODELS)}.")
-    if min_share is not None and not 0 <= min_share < 1:
-        raise InputError(f"min_share is {min_share}: it must be at least 0 and below 1.")
-    expression = as_expression(expression)
-    counts, varies = factor_range(expression, factors, max_factors), _varies(expression)
-    values = expression.values if varies.all() else expression.values[varies]
-    n_genes, n_samples = values.shape
-    n_axes, robust = counts[-1] - 1, model == "robust"
-    min_share = min_share if robust else 0.0
-
-    gene_scale = np.full(n_genes, np.sqrt(np.einsum("gi,gi->", values, values) / values.size))
-    sample_scale = np.ones(n_samples)
-    if robust:
-        gene_scale, sample_scale = _robust_scales(expression, values, counts, min_share)
-    axes = principal_axes(values, gene_scale, sample_scale, n_axes)
-    eigenvalues = axes.eigenvalues
-
-    min_share = _min_share(axes, min_share)
-    evidence = _evidence(axes, min_share)
-    likely = _likely_axes(axes, counts, min_share)
-    spread = np.sqrt(eigenvalues[:n_axes] / n_samples)
-    coordinates = axes.whitened * spread
-    returned = _absorbed_noise(axes, coordinates, likely)
-    squares = np.append(eigenvalues, returned.sum())
-
-    table = np.zeros(counts[-1] + 1)
-    for count in counts:
-        table[count] = evidence[count - 2] - occam.best_fit(squares, n_genes, n_samples, count - 1)
-    table[counts] -= table[counts[0]]
-    hopeless = evidence < evidence[counts[0] - 2 :].max() - 200
-    if robust:
-        voters = voting_genes(axes.mean * gene_scale)
-        candidates = {n: robust_candidate(axes, voters, n, hopeless[n - 2]) for n in counts}
-    else:
-        candidates = {n: paper_candidate(axes, n, hopeless[n - 2]) for n in counts}
-
-    notes = [f"Read {len(varies):,} genes in {n_samples:,} samples from {expression.source}."]
-    notes += expression.notes
-    if not varies.all():
-        notes.append(f"Genes that never vary ({(~varies).sum():,}) were left out of the fit.")
-    if factors is None and _evidence(axes, 0).argmax() > evidence.argmax():
-        notes.append(
-            f"Patterns with less than about {min_share:.1%} of the variation between samples "
-            "were not counted as factors, though they exceed the noise. --min-share changes that."
-        )
-    warnings = list(expression.warnings)
-    n_rows = max(n_genes, n_samples - 1)
-    if occam.minka_evidence(eigenvalues, n_rows, 1) < occam.minka_evidence(eigenvalues, n_rows, 0):
-        warnings.append("The samples differ by no more than noise, so the factors mean nothing.")
-    return Subspace(
-        observed=np.column_stack([coordinates, axes.outside + returned]),
-        spread=spread,
-        n_genes=n_genes,
-        candidates=candidates,
-        occam=table,
-        samples=expression.samples,
-        gene_map=_gene_map(expression, varies, axes, gene_scale, sample_scale, likely),
-        notes=tuple(notes),
-        warnings=tuple(warnings),
-    )
-
-
-def _absorbed_noise(axes: Axes, coordinates: np.ndarray, n_axes: int) -> np.ndarray:
-    """The squared noise of each sample that went into fitting the mean and the first axes.
-
-    A sample of leverage h loses about 2h of its own noise, and gains h of the average sample's.
-    """
-    n_samples = len(coordinates)
-    leverage = (1 + (axes.whitened[:, :n_axes] ** 2).sum(axis=1)) / n_samples
-    average = axes.eigenvalues[n_axes:].sum() / (n_samples - 1 - n_axes)
-    left = axes.outside + (coordinates[:, n_axes:] ** 2).sum(axis=1)
-    own = left / np.maximum(1 - leverage, 0.01)
-    absorbed = leverage * np.clip(2 * own / average - 1, 0.01, 10)
-    return absorbed / absorbed.sum() * (n_axes + 1) * average
-
-
-def _varies(expression: Expression) -> np.ndarray:
-    return np.ptp(expression.values, axis=1) > 1e-12 * np.abs(expression.values[:, 0])
-
-
-def factor_range(expression: Expression, factors: int | None, max_factors: int | None) -> list[int]:
-    """The numbers of factors to consider. Refuses those that the matrix cannot bear."""
-    source, n_samples, n_genes = expression.source, expression.shape[1], _varies(expression).sum()
-    allowed = min(n_samples, n_genes) - 1
+    if model == "paper" and knowledge.types:
+        raise InputError("The paper's model takes no reference or markers. Use --model robust.")
+    source, n_samples = knowledge.expression.source, knowledge.expression.shape[1]
+    n_genes, n_known = int(knowledge.used.sum()), len(knowledge.types)
+    free_samples = n_samples - knowledge.design.shape[1]
+    has = f"{n_samples} samples and {n_genes:,} genes that vary"
+    has += f", and {n_samples - free_samples} effects to adjust for" * (free_samples < n_samples)
     if n_samples > 1 and n_genes == 0:
         raise InputError(
             f"{source}: is constant: no gene differs between samples. Give samples that differ."
         )
-    if allowed < 2:
+    allowed, usual = min(free_samples, n_genes) - 1, max(DEFAULT_MAX_FACTORS, n_known)
+    if knowledge.reference is not None:
+        allowed = n_known + max(min(free_samples, n_genes - n_known) - 2, 0)
+        usual = n_known + DEFAULT_MAX_UNKNOWN
+    if allowed < 2 or (free_samples < 3 and free_samples < n_samples):
         raise InputError(
-            f"{source}: has {n_samples} samples, and {n_genes} genes that vary. Unmixing needs "
-            "at least 3 of each."
+            f"{source}: has {has}. Unmixing needs at least 3 of each, or a reference of two types."
         )
     for option, value in (("--factors", factors), ("--max-factors", max_factors)):
-        if value is not None and (value != int(value) or not 2 <= value <= MAX_FACTORS):
+        if value is not None and (
+            value != int(value) or not max(2, n_known) <= value <= MAX_FACTORS
+        ):
             raise InputError(
-                f"{source}: {option} is {value}. Give a whole number of factors from 2 to "
-                f"{min(allowed, MAX_FACTORS)}, below the {n_samples} samples and the limit of "
-                f"{MAX_FACTORS}."
+                f"{source}: {option} is {value}. Give a whole number of factors from "
+                f"{max(2, n_known)} to {min(allowed, MAX_FACTORS)}: no fewer than the named types, "
+                f"and within what the samples allow and the limit of {MAX_FACTORS}."
             )
-        if value is not None and value > allowed:
-            raise InputError(
-                f"{source}: {value} factors need more samples and more genes than that, and it has "
-                f"{n_samples} samples and {n_genes:,} genes that vary. Give {option} {allowed} "
-                "or fewer."
-            )
+    if (most := max(factors or 0, max_factors or 0, n_known)) > min(allowed, MAX_FACTORS):
+        raise InputError(
+            f"{source}: {most} factors need more samples and more genes than that, and the limit "
+            f"is {MAX_FACTORS}. It has {has}. Ask for {min(allowed, MAX_FACTORS)} factors or fewer."
+        )
     if factors is None:
-        return list(range(2, int(max_factors or min(DEFAULT_MAX_FACTORS, allowed)) + 1))
+        fewest = max(n_known, 1 + (model == "paper"))
+        return list(range(fewest, int(max_factors or min(usual, allowed, MAX_FACTORS)) + 1))
     if max_factors is not None and factors > max_factors:
         raise InputError(f"--factors {factors} exceeds --max-factors {max_factors}. Give only one.")
     return [int(factors)]
 
 
-def _min_share(axes: Axes, given: float | None) -> float:
-    if given is not None:
-        return given
-    return occam.default_min_share(axes.eigenvalues, len(axes.mean), *axes.whitened.shape)
+def _log_jacobian(axes: Axes) -> np.ndarray:
+    """(samples,) of the map from the input to what is modelled."""
+    return -np.log(axes.scaling.genes).sum() - len(axes.mean) * np.log(axes.scaling.samples)
 
 
-def _evidence(axes: Axes, min_share: float) -> np.ndarray:
-    n_samples, n_axes = axes.whitened.shape
-    return occam.axis_evidence(
-        axes.eigenvalues, max(len(axes.mean), n_samples - 1), n_axes, min_share
+def _log_baseline(
+    values: np.ndarray, depths: np.ndarray | None, first: Axes, n_covariates: int
+) -> np.ndarray:
+    """Each sample's log density under a fit that depends on the matrix alone.
+
+    ArviZ exponentiates each term to weigh models, and a sum over many genes would underflow.
+    """
+    n_axes = int(spectrum.evidence_of(first, n_covariates).argmax())
+    axes = principal_axes(values, refined_scaling(values, depths, first, n_axes), n_axes)
+    return _log_jacobian(axes) + _log_fit(axes.outside + absorbed_noise(axes, n_axes), len(values))
+
+
+def _log_fit(squares: np.ndarray, n_genes: int) -> np.ndarray:
+    """The normal log density of residuals with these sums of squares, each at its own variance."""
+    return -n_genes / 2 * np.log(2 * np.pi * np.e * squares / n_genes)
+
+
+def _assemble(
+    knowledge: Knowledge, expression: Expression, found: Reduction, log_offset: np.ndarray
+) -> Subspace:
+    axes, likely, noise = found.axes, found.likely_axes, 1 / found.axes.scaling.weights
+    n_genes, n_samples = len(axes.mean), len(noise)
+    absorbed = absorbed_noise(axes, likely)
+    squares = np.append(axes.eigenvalues, (absorbed / noise).sum())
+    evidence, occam = np.zeros((2, max(found.evidence) + 1))
+    for count, value in found.evidence.items():
+        evidence[count] = value - found.evidence[likely + 1]
+        occam[count] = value - best_fit(squares, n_genes, n_samples, count - 1)
+    occam[list(found.evidence)] -= occam[min(found.evidence)]
+    return Subspace(
+        observed=np.column_stack([axes.whitened * axes.spread, axes.outside + absorbed]),
+        spread=axes.spread,
+        n_genes=n_genes,
+        candidates=found.candidates,
+        occam=occam,
+        evidence=evidence,
+        samples=expression.samples,
+        sample_noise=noise,
+        noise_variance=float((axes.gene_errors(likely) ** 2).mean()),
+        axis_noise=axis_noise(axes, likely),
+        strengths=tuple(found.strengths),
+        types=knowledge.types,
+        log_offset=log_offset,
+        gene_map=GeneMap.of(expression, knowledge.used, axes, likely),
+        notes=knowledge.notes + found.notes,
+        warnings=expression.warnings + found.warnings + _outliers(expression, noise),
     )
 
 
-def _likely_axes(axes: Axes, counts: list[int], min_share: float) -> int:
-    return counts[int(_evidence(axes, min_share)[counts[0] - 2 :].argmax())] - 1
-
-
-def _robust_scales(
-    expression: Expression, values: np.ndarray, counts: list[int], min_share: float | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """What to divide each gene and each sample by, for a matrix of mean square 1."""
-    n_axes = counts[-1] - 1
-    totals = np.abs(values).sum(axis=0)
-    totals = np.maximum(totals / totals.mean(), 1e-9)
-    gene_scale = noise_scale_of_genes(principal_axes(values, np.ones(len(values)), totals, n_axes))
-    # Each sample's projection on the mean one, which for Poisson noise is its total.
-    totals = np.maximum(values @ (1 / totals), 0) / gene_scale**2 @ values
-    if (totals <= 0).any():
-        raise InputError(
-            f"{expression.source}: sample {expression.samples[totals.argmin()]!r} has no "
-            "expression of the genes that vary. Remove it."
-        )
-    totals /= totals.mean()
-    axes = principal_axes(values, gene_scale, totals, n_axes)
-    likely = _likely_axes(axes, counts, _min_share(axes, min_share))
-    sample_scale = scale_of_samples(totals, axes.whitened[:, :likely])
-    squares = np.einsum("gi,gi,i->g", values, values, sample_scale**-2) / gene_scale**2
-    return gene_scale * np.sqrt(squares.sum() / values.size), sample_scale
-
-
-def _gene_map(
-    expression: Expression,
-    varies: np.ndarray,
-    axes: Axes,
-    gene_scale: np.ndarray,
-    sample_scale: np.ndarray,
-    likely_axes: int,
-) -> GeneMap:
-    values = expression.values
-    mean, errors = values[:, 0].copy(), np.zeros(len(values))
-    loadings = np.zeros((len(values), axes.loadings.shape[1]))
-    mean[varies] = axes.mean * gene_scale
-    errors[varies] = axes.gene_errors(likely_axes) * gene_scale
-    loadings[varies] = axes.loadings * gene_scale[:, None]
-    squares = np.einsum("gi,gi->i", values, values) / sample_scale**2
-    return GeneMap(
-        genes=expression.genes,
-        mean=mean,
-        loadings=loadings,
-        errors=errors,
-        sample_scale=sample_scale,
-        squares=squares - 2 * (mean @ values) / sample_scale + mean @ mean,
-        products=values.T @ loadings / sample_scale[:, None] - mean @ loadings,
-        log_jacobian=-np.log(gene_scale).sum() - len(gene_scale) * np.log(sample_scale),
-        unit=float(np.sqrt((gene_scale**2).mean())),
-    )
+def _outliers(expression: Expression, noise: np.ndarray) -> tuple[str, ...]:
+    ratios, depths = noise / np.median(noise), expression.library_sizes
+    worst = [i for i in np.argsort(-ratios) if ratios[i] > OUTLYING_NOISE]
+    named = [
+        f"{expression.samples[i]} ({ratios[i]:,.0f} times"
+        + (")" if depths is None else f", with {depths[i]:,.0f} reads)")
+        for i in worst[:5]
+    ] + [f"{len(worst) - 5} more"] * (len(worst) > 5)
+    return (
+        f"Some samples are far noisier than the median one: {', '.join(named)}. They may be failed "
+        "libraries, or hold something that no other sample does. They count for little in the "
+        "factors, and their intervals are wide.",
+    ) * bool(worst)

@@ -1,10 +1,15 @@
-"""A matrix reduced to its principal axes. R counts factors, and K = R - 1 axes."""
+"""A matrix reduced to a few axes. R counts factors, and K = R - 1 axes."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
-from nobias_ppl.unmixing.kernels.vertices import UNEVENNESS_KNOTS, VertexPrior
+from nobias_ppl.unmixing.expression import Expression
+from nobias_ppl.unmixing.kernels.vertices import VertexPrior
+from nobias_ppl.unmixing.subspace.axes import Axes
+
+NO_STRUCTURE = "The samples differ by no more than noise, so the factors mean nothing."
 
 
 @dataclass(frozen=True)
@@ -14,14 +19,41 @@ class Candidate:
     Attributes:
         prior: of the vertices.
         start: (R, K) vertices of positive prior density.
-        pure: (samples,) whether each sample is taken for nearly pure.
-        inflation: how many times the noise variance is along the axes.
+        inflation: for ``LinearMixture``, how many times the noise variance is along the axes.
+
+    Only ``IntegratedMixture`` reads the rest:
+        misfit: (K,) the variance that misfit is expected to add to each whitened coordinate.
+        replicates: how many samples share a typical composition.
+        yield_sd: of the log of the signal that a unit of each factor gives.
     """
 
     prior: VertexPrior
     start: np.ndarray
-    pure: np.ndarray
     inflation: float = 1.0
+    misfit: np.ndarray | float = 0.0
+    replicates: float = 1.0
+    yield_sd: float = 0.0
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """What one kind of model makes of a matrix.
+
+    Attributes:
+        evidence: the spectrum's, in logs and by R.
+        strengths: of the pattern that R factors leave over, at R - 1, as a multiple of the noise.
+    """
+
+    axes: Axes
+    candidates: dict[int, Candidate]
+    evidence: dict[int, float]
+    strengths: np.ndarray = field(default_factory=lambda: np.ones(0))
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def likely_axes(self) -> int:
+        return max(self.evidence, key=self.evidence.__getitem__) - 1
 
 
 @dataclass(frozen=True)
@@ -36,7 +68,6 @@ class GeneMap:
         sample_scale: (samples,) what each sample was divided by.
         squares, products: |y - mean|² (samples,) and (y - mean) @ loadings (samples, axes) of the
             divided samples y, which give the reconstruction error without the matrix.
-        log_jacobian: (samples,) of the map from the input to what is modelled.
         unit: the input's units in one unit of noise, for a typical gene.
     """
 
@@ -47,8 +78,28 @@ class GeneMap:
     sample_scale: np.ndarray
     squares: np.ndarray
     products: np.ndarray
-    log_jacobian: np.ndarray
     unit: float
+
+    @classmethod
+    def of(cls, expression: Expression, used: np.ndarray, axes: Axes, n_axes: int) -> Self:
+        """`axes` are of the `used` genes, and the errors are about the first `n_axes`."""
+        values, (gene_scale, sample_scale, _) = expression.values, axes.scaling
+        mean, errors = values[:, 0].copy(), np.zeros(len(values))
+        loadings = np.zeros((len(values), axes.loadings.shape[1]))
+        mean[used] = axes.mean * gene_scale
+        errors[used] = axes.gene_errors(n_axes) * gene_scale
+        loadings[used] = axes.loadings * gene_scale[:, None]
+        squares = np.einsum("gi,gi->i", values, values) / sample_scale**2
+        return cls(
+            genes=expression.genes,
+            mean=mean,
+            loadings=loadings,
+            errors=errors,
+            sample_scale=sample_scale,
+            squares=squares - 2 * (mean @ values) / sample_scale + mean @ mean,
+            products=values.T @ loadings / sample_scale[:, None] - mean @ loadings,
+            unit=float(np.sqrt((gene_scale**2).mean())),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +111,17 @@ class Subspace:
     Attributes:
         observed: (samples, axes + 1): coordinates, then the squared distance from all the axes.
         spread: (axes,) the coordinates' standard deviations, which whiten them.
-        n_genes: the genes that vary.
+        n_genes: the genes that were used.
         candidates: by R.
-        occam: log factor that charges for the axes, indexed by R.
+        occam: for ``LinearMixture``, the log factor that charges for the axes, indexed by R.
+        evidence: for ``IntegratedMixture``, the spectrum's log evidence, indexed by R.
         samples: their names.
+        sample_noise: (samples,) each one's noise variance, relative to the others'.
+        noise_variance: of a gene in a sample whose noise is 1, as the residuals give it.
+        axis_noise: (axes,) the variance that such noise gives each whitened coordinate.
+        strengths: of the pattern that R factors leave over, at R - 1, as a multiple of the noise.
+        types: the names of the first factors, from a reference or from markers.
+        log_offset: (samples,) added to log-likelihoods, to bring them near zero for ArviZ.
         gene_map: None where no matrix lies behind the subspace.
         notes, warnings: sentences for the summary.
     """
@@ -73,7 +131,14 @@ class Subspace:
     n_genes: int
     candidates: dict[int, Candidate] = field(repr=False)
     occam: np.ndarray
+    evidence: np.ndarray
     samples: list[str] = field(repr=False)
+    sample_noise: np.ndarray = field(repr=False)
+    noise_variance: float
+    axis_noise: np.ndarray = field(repr=False)
+    strengths: tuple[float, ...] = field(default=(), repr=False)
+    types: tuple[str, ...] = ()
+    log_offset: np.ndarray | float = field(default=0.0, repr=False)
     gene_map: GeneMap | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -86,16 +151,25 @@ class Subspace:
     def min_factors(self) -> int:
         return min(self.candidates)
 
+    @property
+    def coordinates(self) -> np.ndarray:
+        """(samples, axes) whitened."""
+        return self.observed[:, :-1] / self.spread
+
+    @property
+    def anchored(self) -> bool:
+        """Whether markers or a reference place the vertices, as they do in the robust model."""
+        return bool(self.candidates[self.max_factors].prior.to_shares.size)
+
     @classmethod
     def fixed(
         cls, n_samples: int, n_genes: int, priors: list[VertexPrior], spread: float = 1.0
-    ) -> "Subspace":
+    ) -> Self:
         """A subspace that owes nothing to data, as prior prediction and calibration need.
 
         `priors` holds one for each R of a range. Pass the data to the likelihood as `observed`.
         """
-        impure = np.zeros(n_samples, bool)
-        candidates = {len(p.mean): Candidate(p, p.mean, impure) for p in priors}
+        candidates = {len(prior.mean): Candidate(prior, prior.mean) for prior in priors}
         most = max(candidates)
         return cls(
             observed=np.ones((n_samples, most)),
@@ -103,21 +177,27 @@ class Subspace:
             n_genes=n_genes,
             candidates=candidates,
             occam=np.zeros(most + 1),
+            evidence=np.zeros(most + 1),
             samples=[str(i) for i in range(n_samples)],
+            sample_noise=np.ones(n_samples),
+            noise_variance=1.0,
+            axis_noise=np.full(most - 1, spread**-2),
         )
 
 
 def normal_prior(mean: np.ndarray, variance: float = 100.0) -> VertexPrior:
-    """Equation 6 of the supplement, with no limits and no vote. `mean` is (R, K)."""
-    n_axes = mean.shape[1]
+    """Equation 6 of the supplement, with no limits. `mean` is (R, K)."""
+    nothing = np.zeros((0, 0))
     return VertexPrior(
         mean=np.ascontiguousarray(mean, dtype=float),
         variance=float(variance),
-        limits=np.zeros((n_axes, 0)),
+        limits=np.zeros((mean.shape[1], 0)),
         limit_norms=np.zeros(0),
-        slopes=np.zeros((n_axes, 0)),
-        slope_errors=np.zeros(0),
-        share_laws=np.zeros((0, UNEVENNESS_KNOTS)),
-        gene_weight=0.0,
+        to_shares=nothing,
+        leak=nothing,
+        shared_error=nothing,
+        own_error=nothing,
+        degrees=0.0,
+        n_named=0,
         log_constant=0.0,
     )

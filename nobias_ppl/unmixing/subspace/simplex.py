@@ -12,31 +12,31 @@ def vertex_components(points: np.ndarray) -> np.ndarray:
 
     VCA draws random directions. The largest simplex of 20 fixed runs is kept.
     """
-    lifted = _lift(points)
+    lifted = lift(points)
     runs = []
     for directions in np.random.default_rng(0).normal(size=(20, *2 * lifted.shape[1:])):
         rest, chosen = lifted, []
         for direction in directions:
             chosen.append(int(np.abs(rest @ direction).argmax()))
             found = rest[chosen[-1]]
-            rest = rest - np.outer(rest @ found, found / (found @ found))
+            rest = rest - np.outer(rest @ found, found / max(found @ found, 1e-300))
         runs.append(sorted(chosen))
     return np.array(max(runs, key=lambda run: round(log_volume(points[run]), 6)))
 
 
 def barycentric(points: np.ndarray, vertices: np.ndarray) -> np.ndarray:
     """Scores (samples, R) that sum to one but may be negative."""
-    return _lift(points) @ np.linalg.inv(_lift(vertices))
+    return lift(points) @ np.linalg.inv(lift(vertices))
 
 
 def log_volume(vertices: np.ndarray) -> float:
     """Of the simplex, times K!."""
-    return np.linalg.slogdet(_lift(vertices))[1]
+    return np.linalg.slogdet(lift(vertices))[1]
 
 
 def score_errors(vertices: np.ndarray, noise_sd: np.ndarray) -> np.ndarray:
     """The standard deviation (R,) of each score, for that of each coordinate (K,)."""
-    return np.linalg.norm(np.linalg.inv(_lift(vertices))[1:] * noise_sd[:, None], axis=0)
+    return np.linalg.norm(np.linalg.inv(lift(vertices))[1:] * noise_sd[:, None], axis=0)
 
 
 def enclose(points: np.ndarray, vertices: np.ndarray) -> np.ndarray:
@@ -56,8 +56,8 @@ def tightest_simplex(
 
     def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
         vertices = flat.reshape(start.shape)
-        inverse = np.linalg.inv(_lift(vertices))
-        scores = _lift(points) @ inverse
+        inverse = np.linalg.inv(lift(vertices))
+        scores = lift(points) @ inverse
         inside = log_ndtr(depth := scores / blur)
         push = np.exp(-(depth**2) / 2 - LOG_ROOT_TWO_PI - inside) / blur
         negative = 100 * np.minimum(1 + vertices @ limits.T, 0)
@@ -69,5 +69,6 @@ def tightest_simplex(
     return found.x.reshape(start.shape), -found.fun
 
 
-def _lift(points: np.ndarray) -> np.ndarray:
+def lift(points: np.ndarray) -> np.ndarray:
+    """With a first column of ones, which makes an affine map linear."""
     return np.column_stack([np.ones(len(points)), points])

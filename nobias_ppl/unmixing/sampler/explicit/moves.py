@@ -7,11 +7,13 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import linear_sum_assignment
 from scipy.special import gammaln
 
+from nobias_ppl.inference import student_t
 from nobias_ppl.inference.model_graph import slice_sample
 from nobias_ppl.unmixing.kernels.scores import propose_scores
 from nobias_ppl.unmixing.kernels.sweep import sweep
-from nobias_ppl.unmixing.kernels.vertices import volume_and_centre
-from nobias_ppl.unmixing.sampler.target import State, Target
+from nobias_ppl.unmixing.kernels.vertices import invert_lifted
+from nobias_ppl.unmixing.sampler.explicit.coupled import coupled_sweep
+from nobias_ppl.unmixing.sampler.explicit.target import State, Target
 
 DEGREES_OF_FREEDOM = 8
 
@@ -29,7 +31,7 @@ def relabel(state: State, order: np.ndarray) -> None:
 def flatten(target: Target, state: State) -> np.ndarray:
     """All that a jump proposes apart from the scores: vertices, scalars, then any imbalance."""
     scalars = [float(state.point[name]) for name in target.scalar_names]
-    imbalance = state.imbalance if target.imbalance in target.blocks else np.zeros(0)
+    imbalance = np.zeros(0) if target.block.imbalance is None else state.imbalance
     return np.concatenate([state.vertices.ravel(), scalars, imbalance])
 
 
@@ -57,24 +59,38 @@ class Tuning:
         shape = self.state.vertices.shape
         return self.centre[: shape[0] * shape[1]].reshape(shape)
 
-    def log_density(self, vector: np.ndarray) -> float:
-        """Of the Student-t, spread evenly over the R! labellings."""
-        size, freedom = len(vector), DEGREES_OF_FREEDOM
+    def log_density(self, vector: np.ndarray, exchangeable: bool) -> float:
+        """Of the Student-t, spread evenly over the R! labellings if they are `exchangeable`."""
         standard = solve_triangular(self.root, vector - self.centre, lower=True, check_finite=False)
-        constant = (
-            gammaln((freedom + size) / 2) - gammaln(freedom / 2) - gammaln(self.state.count + 1)
-        )
-        constant -= size / 2 * np.log(freedom * np.pi) + np.log(self.root.diagonal()).sum()
-        return constant - (freedom + size) / 2 * np.log1p(standard @ standard / freedom)
+        density = student_t.log_density(standard, DEGREES_OF_FREEDOM)
+        labellings = gammaln(self.state.count + 1) if exchangeable else 0.0
+        return density - np.log(self.root.diagonal()).sum() - labellings
 
 
 def sweep_block(
     rng: np.random.Generator, target: Target, state: State, stretch_step: float
 ) -> tuple[float, float, float, float]:
     """Move the vertices, scores and imbalance. Returns the kernel's rates."""
+    if state.count == 1:
+        state.imbalance[:] = state.imbalance_sd * rng.normal()
+        return 0.0, 0.0, 0.0, 0.0
+    if target.block.readers:
+        return coupled_sweep(rng, target, state)
     prior = target.subspace.candidates[state.count].prior
     arrays = state.vertices, state.scores, state.imbalance
     return sweep(rng, *arrays, state.samples, prior, state.imbalance_sd, stretch_step)
+
+
+def swap_labels(rng: np.random.Generator, target: Target, state: State) -> State:
+    """Propose to exchange two factors. Returns the next state."""
+    order, pair = np.arange(state.count), rng.integers(state.count, size=2)
+    order[pair] = pair[::-1]
+    relabel(swapped := state.copy(), order)
+    if target.block.exchangeable:  # Only the means of the paper's prior tell labels apart.
+        log_ratio = target.vertex_density(swapped) - target.vertex_density(state)
+    else:
+        log_ratio = target.density(target.evaluate(swapped)) - target.density(state)
+    return swapped if -rng.exponential() < log_ratio else state
 
 
 def update_scalar(
@@ -111,11 +127,9 @@ def dilate(rng: np.random.Generator, target: Target, state: State, name: str, st
     if not np.isfinite(upper):
         return state
     # A symmetric Dirichlet's variance is proportional to 1 / (R α + 1).
-    before, after = (
-        s.count * s.samples.concentration.sum() + len(s.scores) for s in (state, moved)
-    )
+    before, after = (s.samples.concentration.sum() + len(s.scores) for s in (state, moved))
     factor = np.sqrt(after / before)
-    centre = volume_and_centre(state.vertices)[1]
+    centre = invert_lifted(state.vertices)[0][0]
     moved.vertices, moved.scores = (
         factor * state.vertices,
         centre + (state.scores - centre) / factor,
@@ -133,7 +147,7 @@ def update_concentration(
     rng: np.random.Generator, target: Target, state: State, name: str, width: float
 ) -> State:
     """One of the two moves for a scalar behind the concentration. The two suit different data."""
-    if rng.random() < 0.3:
+    if rng.random() < 0.3 or target.block.readers or state.count == 1:
         update_scalar(rng, target, state, name, width)
         return state
     return dilate(rng, target, state, name, min(width, 1.5) * np.exp(rng.uniform(-1.5, 0.5)))
@@ -143,14 +157,18 @@ def log_weight(
     rng: np.random.Generator, target: Target, tuning: Tuning, state: State, draw_scores: bool
 ) -> float:
     """log(posterior / proposal) at a state, whose scores are drawn first if `draw_scores`."""
-    density = target.upper_density(state) + target.vertex_density(state)
-    if not np.isfinite(density):
+    density, block = target.vertex_density(state), target.block
+    if not np.isfinite(density + (0 if block.readers else state.other_density)):
         return -np.inf
     arrays = state.vertices, state.scores, state.imbalance
     density += propose_scores(rng, draw_scores, *arrays, state.samples).sum()
+    if block.readers and draw_scores:
+        target.evaluate(state)
     ordered = State(*arrays, state.point)
-    relabel(ordered, matching(state.vertices, tuning.reference))
-    return density - tuning.log_density(flatten(target, ordered))
+    if block.exchangeable:
+        relabel(ordered, matching(state.vertices, tuning.reference))
+    proposal = tuning.log_density(flatten(target, ordered), block.exchangeable)
+    return density + target.upper_density(state) - proposal
 
 
 def propose(
@@ -158,18 +176,20 @@ def propose(
 ) -> tuple[State, float]:
     """A whole new state under one number of factors, and its log weight."""
     count, reference = tuning.state.count, tuning.reference
-    stretch = np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM))
-    vector = tuning.centre + stretch * tuning.root @ rng.normal(size=len(tuning.centre))
+    vector = tuning.centre + tuning.root @ student_t.draw(
+        len(tuning.centre), DEGREES_OF_FREEDOM, rng
+    )
     vertices, rest = vector[: reference.size].reshape(reference.shape), vector[reference.size :]
     scalars = {
         n: np.array(x, point[n].dtype) for n, x in zip(target.scalar_names, rest, strict=False)
     }
-    imbalance = rest[-count:] if target.imbalance in target.blocks else np.zeros(count)
-    state = State(vertices, np.empty(tuning.state.scores.shape), imbalance, {**point, **scalars})
-    # Refusing draws that belong to another labelling leaves one term in the symmetrised density.
-    if (matching(vertices, reference) != np.arange(count)).any():
-        return state, -np.inf
-    relabel(state, rng.permutation(count))
+    imbalance = np.zeros(count) if target.block.imbalance is None else rest[-count:]
+    state = State(vertices, tuning.state.scores.copy(), imbalance, {**point, **scalars})
+    if target.block.exchangeable:
+        # Refusing draws of another labelling leaves one term in the symmetrised density.
+        if (matching(vertices, reference) != np.arange(count)).any():
+            return state, -np.inf
+        relabel(state, rng.permutation(count))
     weight = log_weight(rng, target, tuning, target.evaluate(state), draw_scores=True)
     return state, weight if np.isfinite(weight) else -np.inf
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -10,31 +9,23 @@ import pytest
 from scipy import stats
 
 import nobias_ppl as nb
-from nobias_ppl.unmixing.kernels.vertices import gene_vote
+from nobias_ppl.unmixing.subspace.paper import log_prior_mass
 from nobias_ppl.unmixing.subspace.record import normal_prior
-from nobias_ppl.unmixing.subspace.vertices import log_prior_mass, share_laws
 from samplers import reversible_jump_calibration as calibration
 from samplers.ranks import passes
+from tests.unmixing.sampler.chains import assert_same_means, chain, monte_carlo_error
 
 N_GENES = 5
 OBSERVED = np.array([[1.2, 0.5, 0.9], [-0.8, 0.7, 0.5], [0.1, -1.0, 1.1]])
 MEANS = {2: np.array([[1.0], [-0.5]]), 3: np.array([[1.0, 0], [-0.5, 1], [0, -1]])}
 
 
-def tiny_subspace(n_samples=3, limit=False, vote=False):
+def tiny_subspace(n_samples=3, limit=False):
     priors = [normal_prior(mean, 1.0) for mean in MEANS.values()]
     for k, prior in enumerate(priors, start=1):
         if limit:
             prior = prior._replace(limits=np.eye(k, 1), limit_norms=np.ones(1))
             prior = prior._replace(log_constant=log_prior_mass(prior, 200_000))
-        if vote:
-            slopes = np.random.default_rng(0).uniform(-0.4, 0.4, (k, 8))
-            prior = prior._replace(
-                slopes=slopes,
-                slope_errors=np.full(8, 0.02),
-                share_laws=share_laws(k + 1)[:6],
-                gene_weight=1.0,
-            )
         priors[k - 1] = prior
     return nb.Subspace.fixed(n_samples, N_GENES, priors)
 
@@ -47,16 +38,8 @@ def mix(subspace, count, variance, concentration=1.0, imbalance=None, observed=O
 
 def run(model, draws, **options):
     step = nb.ReversibleJump(model=model, **{"sweeps": 2, "pilot_sweeps": 300, **options})
-    step.setup_chain(np.random.default_rng(0), 0, draws)
-    point, points = model.initial_point(), []
-    for _ in range(100 + draws):
-        point, _ = step.step(point)
-        points.append(point)
-    return {name: np.array([p[name] for p in points[100:]]) for name in point}
-
-
-def monte_carlo_error(series):
-    return float(az.mcse(np.asarray(series, float)[None], chain_axis=0, draw_axis=1))
+    points = chain(step, model, draws)
+    return {name: np.array([point[name] for point in points]) for name in points[0]}
 
 
 def brute_force(rng, subspace, counts, variance, concentration, imbalance_sd=0.0, limit=False):
@@ -73,7 +56,7 @@ def brute_force(rng, subspace, counts, variance, concentration, imbalance_sd=0.0
             )
         tilt = rng.normal(0, imbalance_sd, (here.sum(), 1, count))
         alpha = concentration[here, None, None] * np.exp(tilt - tilt.mean(2, keepdims=True))
-        scores = rng.gamma(np.where(candidate.pure[:, None], 0.1, alpha)) + 1e-300
+        scores = rng.gamma(alpha * np.ones((3, 1))) + 1e-300
         scores /= scores.sum(axis=2, keepdims=True)
         fitted = np.zeros((here.sum(), 3, 2))
         fitted[..., : count - 1] = scores @ vertices
@@ -81,8 +64,6 @@ def brute_force(rng, subspace, counts, variance, concentration, imbalance_sd=0.0
         along = noise[..., None] * np.where(np.arange(2) < count - 1, candidate.inflation, 1)
         log = stats.norm.logpdf(OBSERVED[:, :2], fitted, np.sqrt(along)).sum(axis=(1, 2))
         log += stats.chi2.logpdf(OBSERVED[:, 2], N_GENES - 2, scale=noise).sum(axis=1)
-        if candidate.prior.gene_weight:
-            log += [gene_vote(draw, candidate.prior) for draw in vertices]
         weights[here], top[here] = np.exp(log), scores[:, 0].max(axis=1)
         reach[here] = np.linalg.norm(vertices, axis=2).max(axis=1)
     return weights, top, reach
@@ -90,15 +71,6 @@ def brute_force(rng, subspace, counts, variance, concentration, imbalance_sd=0.0
 
 def block_statistics(draws):
     return draws["scores"][:, 0].max(axis=1), np.linalg.norm(draws["vertices"], axis=2).max(axis=1)
-
-
-def assert_same_means(chain, prior_draws, weights):
-    weights = weights / weights.sum()
-    for series, values in zip(chain, prior_draws, strict=True):
-        expected = weights @ values
-        error = np.hypot(monte_carlo_error(series), np.linalg.norm(weights * (values - expected)))
-        assert error < 0.07 * np.std(series), "the test has lost its power"
-        assert abs(np.mean(series) - expected) < 4 * error
 
 
 def test_without_the_likelihood_the_chain_returns_the_prior_of_the_count():
@@ -121,17 +93,14 @@ def test_the_paper_model_matches_brute_force_evidence():
     draws = run(model, 3000)
     counts, variance = rng.integers(2, 4, size), 0.6 / rng.gamma(3, size=size)
     weights, *block = brute_force(rng, subspace, counts, variance, np.ones(size), limit=True)
-    chain = draws["n_factors"], draws["variance_log__"], *block_statistics(draws)
-    assert_same_means(chain, (counts, np.log(variance), *block), weights)
+    ours = draws["n_factors"], draws["variance_log__"], *block_statistics(draws)
+    assert_same_means(ours, (counts, np.log(variance), *block), weights)
 
 
 def test_own_priors_hyperpriors_and_potentials_match_importance_sampling():
-    """With everything that the robust model adds, too: the vote, a pure sample and inflation."""
     rng, size = np.random.default_rng(1), 300_000
-    subspace = tiny_subspace(vote=True)
-    subspace.candidates[3] = replace(
-        subspace.candidates[3], pure=np.array([False, True, False]), inflation=1.5
-    )
+    subspace = tiny_subspace()
+    subspace.candidates[3] = replace(subspace.candidates[3], inflation=1.5)
     with pm.Model() as model:
         chance = pm.Beta("chance", 2, 4)
         count = pm.Categorical("n_factors", pt.stack([0, 0, 1 - chance, chance]), initval=2)
@@ -147,12 +116,12 @@ def test_own_priors_hyperpriors_and_potentials_match_importance_sampling():
     weights, *block = brute_force(rng, subspace, counts, sigma**2, concentration, 0.5)
     belief = np.exp(1.5 * counts - 2 * concentration * sigma * (counts - 1))
     names = "n_factors", "chance_logodds__", "typical", "sigma_log__", "concentration_log__"
-    chain = *(draws[name] for name in names), *block_statistics(draws)
+    ours = *(draws[name] for name in names), *block_statistics(draws)
     logs = np.log([chance / (1 - chance), sigma, concentration])
     prior_draws = counts, logs[0], typical, *logs[1:], *block
-    assert_same_means(chain, prior_draws, weights * belief)
+    assert_same_means(ours, prior_draws, weights * belief)
     with pytest.raises(AssertionError):
-        assert_same_means(chain, prior_draws, weights)
+        assert_same_means(ours, prior_draws, weights)
 
 
 def test_noise_of_each_sample_works_beside_another_step_in_pm_sample():
@@ -176,8 +145,8 @@ def test_noise_of_each_sample_works_beside_another_step_in_pm_sample():
     weights, *block = brute_force(
         rng, subspace, counts, np.exp(effect[:, [0, 0, 1]]), np.ones(size)
     )
-    chain = draws["n_factors"], *draws["effect"].T, *block_statistics(draws)
-    assert_same_means(chain, (counts, *effect.T, *block), weights)
+    ours = draws["n_factors"], *draws["effect"].T, *block_statistics(draws)
+    assert_same_means(ours, (counts, *effect.T, *block), weights)
     assert model.compile_logp(mode="FAST_COMPILE")(model.initial_point()) > -np.inf
 
 
@@ -199,52 +168,116 @@ def test_geweke_at_a_fixed_count(robust):
         data.set_value(
             model["y"].owner.op.draw(rng, 3, point["vertices"], point["scores"], variance)
         )
-        step.target.read_data()
+        step.sampler.read_data()
         points.append(point)
-    chain = {name: np.array([p[name] for p in points]) for name in point}
+    draws = {name: np.array([p[name] for p in points]) for name in point}
     values = pm.draw(model.free_RVs, 4000, random_seed=rng, mode="FAST_COMPILE")
     prior = {
         model.rvs_to_values[rv].name: np.log(value) if rv.ndim == 0 else value
         for rv, value in zip(model.free_RVs, values, strict=True)
     }
-    for name in chain:
+    for name in draws:
         for power in (1, 2):
             ours, theirs = (
-                d[name].reshape(len(d[name]), -1)[:, 0] ** power for d in (chain, prior)
+                d[name].reshape(len(d[name]), -1)[:, 0] ** power for d in (draws, prior)
             )
             error = np.hypot(monte_carlo_error(ours), stats.sem(theirs))
             assert abs(ours.mean() - theirs.mean()) < 4 * error < 0.3 * theirs.std(), (name, power)
 
 
-def test_the_step_and_the_model_have_one_density():
+@pytest.mark.parametrize("model", ["paper", "robust"])
+def test_the_step_and_the_model_have_one_density(model):
     frame, _ = nb.simulate_mixtures(200, 20, 3, n_pure=2, random_seed=0)
-    model = nb.robust_unmixing_model(nb.project(nb.as_expression(frame, "linear"), max_factors=4))
-    step = nb.ReversibleJump(model=model, pilot_sweeps=30)
-    target, logp = step.target, model.compile_logp(mode="FAST_COMPILE")
-    gaps = [
-        logp(target.pack(state))
-        - sum(
-            f(state) for f in (target.upper_density, target.vertex_density, target.sample_density)
-        )
-        for state in (tuning.state for tuning in step.tunings.values())
-    ]
-    assert len(gaps) == 3 and np.ptp(gaps) < 1e-6
+    subspace = nb.project(nb.as_expression(frame, "linear"), model=model, max_factors=4)
+    with pm.Model() as written:
+        count = pm.DiscreteUniform("n_factors", subspace.min_factors, 4)
+        alpha = pm.Gamma("alpha", 4, 2) * np.array([2, 1, 1, 3])
+        mix(subspace, count, pm.HalfNormal("variance", 0.1), alpha, observed=subspace.observed)
+    step = nb.ReversibleJump(model=written, pilot_sweeps=30)
+    target, logp = step.sampler.target, written.compile_logp(mode="FAST_COMPILE")
+    states = [tuning.state for tuning in step.sampler.tunings.values()]
+    gaps = [logp(target.pack(state)) - target.density(state) for state in states]
+    assert len(gaps) == len(subspace.candidates) and np.ptp(gaps) < 1e-6
     assert step.updates["n_factors"] == "reversible jump"
 
 
 def test_calibration_passes_and_catches_a_planted_bug():
-    assert passes(calibration.ranks(50, thin=3))
-    assert not passes(calibration.ranks(120, thin=1, bug="labellings"))
+    assert passes(calibration.ranks(130, thin=2))
+    assert not passes(calibration.ranks(130, thin=2, bug="labellings"))
 
 
-def _potential_on_scores(subspace):
-    mix(subspace, 3, 1.0)
-    pm.Potential("known_share", pm.modelcontext(None)["scores"][0, 0])
+@pytest.mark.parametrize("prior", ["Scores", "Dirichlet"])
+def test_a_dirichlet_vector_and_likelihoods_on_the_block_match_importance_sampling(prior):
+    """One sample's share was measured, another is an outcome's predictor, and a vertex is known."""
+    rng, size, alpha = np.random.default_rng(1), 400_000, np.array([3.0, 1.5, 0.8])
+    subspace = nb.Subspace.fixed(3, N_GENES, [normal_prior(MEANS[3], 1.0)])
+    with pm.Model() as model:
+        vertices = nb.Vertices("vertices", subspace, 3)
+        if prior == "Scores":
+            scores = nb.Scores("scores", subspace, 3, alpha[None])
+        else:
+            scores = pm.Dirichlet("scores", alpha, shape=(3, 3))
+        nb.LinearMixture("y", subspace, 3, vertices, scores, 0.4, observed=OBSERVED)
+        pm.Normal("measured", scores[0, 1], 0.15, observed=0.6)
+        pm.Potential("belief", -((vertices[2, 0] - 1) ** 2) + 2 * scores[1, 2])
+    step = nb.ReversibleJump(model=model, sweeps=1, jumps=1, pilot_sweeps=100)
+    states = [step.sampler.unpack(point) for point in chain(step, model, 2500)]
+
+    def statistics(vertices, scores):
+        return (
+            vertices[:, 2, 0],
+            vertices[:, 1, 1],
+            scores[:, 0, 1],
+            scores[:, 1, 2],
+            scores[:, 2, 0],
+        )
+
+    vertices, scores = rng.normal(MEANS[3], 1, (size, 3, 2)), rng.dirichlet(alpha, (size, 3))
+    plain = stats.norm.pdf(OBSERVED[:, :2], scores @ vertices, 0.4**0.5).prod(axis=(1, 2))
+    own = stats.norm.pdf(0.6, scores[:, 0, 1], 0.15)
+    own *= np.exp(-((vertices[:, 2, 0] - 1) ** 2) + 2 * scores[:, 1, 2])
+    ours = statistics(np.array([s.vertices for s in states]), np.array([s.scores for s in states]))
+    assert_same_means(ours, statistics(vertices, scores), plain * own)
+    with pytest.raises(AssertionError):
+        assert_same_means(ours, statistics(vertices, scores), plain)
 
 
-def _second_likelihood(subspace):
-    mix(subspace, 3, 1.0)
-    pm.Normal("assay", pm.modelcontext(None)["vertices"][0, 0], observed=1.0)
+@pytest.mark.parametrize(
+    ("prior", "law"),
+    [
+        (lambda: pm.Poisson("n_factors", 1.2), stats.poisson(1.2)),
+        (lambda: pm.DiscreteUniform("n_factors", 0, 12), stats.randint(0, 13)),
+    ],
+)
+def test_a_prior_on_the_count_is_cut_to_what_the_subspace_allows(prior, law):
+    subspace = tiny_subspace(n_samples=2)
+    with pm.Model():
+        count = prior()
+        pm.Potential("occam", pt.as_tensor(subspace.occam)[count])
+        mix(subspace, count, 1e8, observed=subspace.observed)
+        step = nb.ReversibleJump(sweeps=1, pilot_sweeps=100)
+        idata = nb.sample(1200, tune=20, chains=1, step=step, random_seed=0, progressbar=False)
+    three = idata["posterior"]["n_factors"].to_numpy()[0] == 3
+    assert (
+        abs(three.mean() - law.pmf(3) / law.pmf([2, 3]).sum()) < 4 * monte_carlo_error(three) < 0.15
+    )
+
+
+def test_a_deterministic_of_the_scores_keeps_them_from_being_relabelled():
+    subspace = tiny_subspace()
+    with pm.Model() as model:
+        mix(subspace, 3, 0.05)
+        pm.Deterministic("first", model["scores"][0, 0])
+        step = nb.ReversibleJump(pilot_sweeps=50)
+        idata = nb.sample(100, tune=0, chains=1, step=step, random_seed=0, progressbar=False)
+    posterior = idata["posterior"]
+    np.testing.assert_array_equal(posterior["first"], posterior["scores"][..., 0, 0])
+    assert len(np.unique(posterior["scores"][0, :, 0].argmax(posterior["scores"].dims[-1]))) > 1
+
+
+def _potential_on_imbalance(subspace):
+    mix(subspace, 3, 1.0, imbalance=(tilt := nb.Imbalance("tilt", subspace, 3)))
+    pm.Potential("belief", tilt[0])
 
 
 def _mixture_of(subspace, vertices=None, scores=None, variance=1.0, name="y", observed=OBSERVED):
@@ -259,10 +292,13 @@ def _noise_from_scores(subspace):
 
 
 REFUSALS = {
-    "known_share.*'scores'": _potential_on_scores,
-    "assay.*'vertices'": _second_likelihood,
+    "belief.*'tilt'": _potential_on_imbalance,
+    "Dirichlet 'own' must be": lambda s: _mixture_of(
+        s, scores=pm.Dirichlet("own", np.ones((2, 3)))
+    ),
+    "is R, which is not one whole": lambda s: mix(s, pm.Uniform("R", 2, 3), 1.0),
     "noise.*'shares'": _noise_from_scores,
-    "own.*nb.Scores": lambda s: _mixture_of(s, scores=pm.Dirichlet("own", np.ones((3, 3)))),
+    "own.*nb.Scores": lambda s: _mixture_of(s, scores=pm.Beta("own", 1, 1, shape=(3, 3))),
     "own.*nb.Vertices": lambda s: _mixture_of(s, vertices=pm.Normal("own", shape=(3, 2))),
     "own.*nb.Imbalance": lambda s: mix(s, 3, 1.0, imbalance=pm.Normal("own", shape=3)),
     "computed from.*extra": lambda s: mix(s, 2 + pm.Bernoulli("extra", 0.5), 1.0),

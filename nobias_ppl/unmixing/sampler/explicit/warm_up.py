@@ -4,22 +4,25 @@ They use a fixed seed and run before any chain. Their quality sets how well a ch
 no bearing on what it converges to.
 """
 
+from itertools import islice, permutations
+
 import numpy as np
 from scipy.special import logsumexp
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.model_graph import Point
-from nobias_ppl.unmixing.sampler.moves import (
+from nobias_ppl.unmixing.sampler.explicit.moves import (
     Tuning,
     flatten,
     log_weight,
     matching,
     propose,
     relabel,
+    swap_labels,
     sweep_block,
     update_scalar,
 )
-from nobias_ppl.unmixing.sampler.target import State, Target
+from nobias_ppl.unmixing.sampler.explicit.target import State, Target
 from nobias_ppl.unmixing.subspace.simplex import barycentric, enclose
 
 SHORT_SWEEPS = 30
@@ -31,7 +34,7 @@ def run_pilots(target: Target, point: Point, n_sweeps: int) -> tuple[dict[int, T
     """The tuning for each number of factors that the prior allows, and the routes between them."""
     rng = np.random.default_rng(0)
     tunings, evidence = {}, {}
-    for count in target.counts:
+    for count in target.block.counts:
         state = _first_state(rng, target, count, point)
         if state is not None:
             tunings[count] = _run(rng, target, state, 1.0, {}, SHORT_SWEEPS)
@@ -39,8 +42,8 @@ def run_pilots(target: Target, point: Point, n_sweeps: int) -> tuple[dict[int, T
             point = state.point
     if not tunings:
         raise UnsupportedModelError(
-            f"At its initial point, the model gives no probability to {target.counts} factors, "
-            "which are all that the subspace allows. Widen the prior, or set an initval."
+            f"At its initial point, the model gives no probability to {target.block.counts} "
+            "factors, which are all that the subspace allows. Widen the prior."
         )
     best = max(evidence.values())
     for count, short in list(tunings.items()):
@@ -58,11 +61,9 @@ def _first_state(
     rng: np.random.Generator, target: Target, count: int, point: Point
 ) -> State | None:
     vertices = target.subspace.candidates[count].start.copy()
-    state = target.evaluate(State(vertices, np.empty(0), np.zeros(count), dict(point)))
-    if not np.isfinite(target.upper_density(state)):
-        return None
-    state.scores = np.full((len(state.samples.pure), count), 1 / count)
-    if np.linalg.matrix_rank(vertices[1:] - vertices[0]) == count - 1:
+    scores = np.full((len(target.subspace.samples), count), 1 / count)
+    state = target.evaluate(State(vertices, scores, np.zeros(count), dict(point)))
+    if count > 1 and np.linalg.matrix_rank(vertices[1:] - vertices[0]) == count - 1:
         # With little noise, a simplex that leaves a sample outside would take long to reach it.
         points = state.samples.coordinates
         state.vertices = enclose(points, vertices)
@@ -70,10 +71,23 @@ def _first_state(
             state.vertices = vertices
         scores = np.maximum(barycentric(points, state.vertices), 1e-6)
         state.scores[:] = scores / scores.sum(axis=1, keepdims=True)
-    for name in 8 * target.scalar_names:
+    if not target.block.exchangeable:
+        state = _best_order(target, state)
+    if not np.isfinite(target.upper_density(state)):
+        return None
+    for name in 12 * target.scalar_names:
         if name not in target.score_scalars:
             update_scalar(rng, target, state, name, 10.0)
     return state
+
+
+def _best_order(target: Target, state: State) -> State:
+    """The order of the unnamed factors that best suits the user's priors, which tell them apart."""
+    named, states = range(len(target.subspace.types)), []
+    for order in islice(permutations(range(len(named), state.count)), 720):
+        relabel(trial := state.copy(), np.array([*named, *order]))
+        states.append(target.evaluate(trial))
+    return max(states, key=target.density)
 
 
 def _run(
@@ -95,7 +109,10 @@ def _run(
                 before = float(state.point[name])
                 update_scalar(rng, target, state, name, width)
                 widths[name] += rate * (9 * abs(float(state.point[name]) - before) - width)
-        relabel(state, matching(state.vertices, reference))
+        if target.block.exchangeable:
+            relabel(state, matching(state.vertices, reference))
+        else:
+            state = swap_labels(rng, target, state)
         reference += max(0.01, 1 / done) * (state.vertices - reference)
         vectors.append(flatten(target, state))
     kept = np.array(vectors[n_sweeps // 3 :])

@@ -1,0 +1,1 @@
+"""The sampler of ``LinearMixture``, whose scores are variables of the model."""

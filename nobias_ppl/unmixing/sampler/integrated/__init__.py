@@ -1,0 +1,1 @@
+"""The sampler of ``IntegratedMixture``, whose scores are drawn afterwards."""

@@ -1,0 +1,109 @@
+"""Which principal axes are factors, and which are misfit.
+
+Real matrices hold many patterns that exceed the noise and are no factors: batches, saturation,
+RNA quality. Two things tell them apart, and each has a law under either reading.
+
+- The spacings: the log ratios of successive eigenvalues, less the noise. Factors are of like size,
+  a wide gap follows them, and misfit then fades as a long run of ever closer patterns.
+- The response: how much the most responsive genes change along an axis.
+
+docs/unmixing_models.md gives the laws.
+"""
+
+import numpy as np
+from scipy import stats
+
+from nobias_ppl.unmixing.subspace.axes import Axes
+from nobias_ppl.unmixing.subspace.occam import axis_gains
+
+_SPACINGS = 35
+# A pattern is seen if it exceeds the noise's largest eigenvalue by this part of it.
+LEAST_EXCESS = 0.15
+# The log odds against a factor that does not rise above the noise.
+_HIDDEN_FACTOR = -6.0
+
+Law = list[tuple[float, stats.rv_continuous]]
+_BETWEEN_FACTORS: Law = [(0.85, stats.expon(scale=0.6)), (0.15, stats.expon(scale=2.0))]
+_AFTER_FACTORS: Law = [(0.7, stats.gamma(2, scale=1.2)), (0.3, stats.expon(scale=10))]
+_WITHIN_MISFIT: list[Law] = [
+    [(0.95, stats.halfnorm(scale=1.3 / rank)), (0.05, stats.expon())] for rank in (1, 2, 3)
+]
+# Of the log of the first pattern's size over the least that can be seen.
+_FIRST_FACTOR: Law = [(1.0, stats.halfnorm(scale=7))]
+_FIRST_MISFIT: Law = [(1.0, stats.halfnorm(scale=2))]
+# By their chance: in most matrices factors change some genes greatly, and in a few none do.
+_FACTOR_RESPONSES: dict[float, Law] = {
+    0.85: [(0.9, stats.lognorm(0.6, scale=0.45)), (0.1, stats.lognorm(1, scale=0.15))],
+    0.15: [(1.0, stats.lognorm(0.6, scale=0.13))],
+}
+_MISFIT_RESPONSE: Law = [(1.0, stats.lognorm(0.75, scale=0.1))]
+
+
+def above_noise(eigenvalues: np.ndarray, n_rows: int) -> tuple[np.ndarray, float]:
+    """Each eigenvalue less the largest that noise would give, or zero, and that largest.
+
+    Noise follows the Marchenko-Pastur law, whose level is read from the lower quartile.
+    """
+    if not len(eigenvalues):
+        return np.zeros(1), np.inf
+    root = np.sqrt(len(eigenvalues) / n_rows)
+    edge = np.quantile(eigenvalues, 0.25, method="lower") / (1 - 0.82 * root) * (1 + root) ** 2
+    return np.maximum(eigenvalues - edge, 0), float(edge)
+
+
+def evidence_of(axes: Axes, n_covariates: int) -> np.ndarray:
+    """The log evidence that the first 0, 1, 2 ... axes are factors, up to a constant.
+
+    Each covariate that was divided out took one pattern with it.
+    """
+    n_samples = len(axes.whitened)
+    eigenvalues = axes.eigenvalues[: n_samples - 1 - n_covariates]
+    n_axes, n_rows = (
+        min(axes.whitened.shape[1], len(eigenvalues) - 1),
+        max(len(axes.mean), n_samples - 1),
+    )
+    excess, edge = above_noise(eigenvalues, n_rows)
+    sizes = excess[excess > LEAST_EXCESS * edge] / (LEAST_EXCESS * edge)
+
+    responses = _responses(axes, n_axes)
+    odds = np.array([_log(law, "pdf", responses) for law in _FACTOR_RESPONSES.values()])
+    odds += np.minimum(axis_gains(eigenvalues, n_rows, n_axes), 0) - _log(
+        _MISFIT_RESPONSE, "pdf", responses
+    )
+    odds[:, len(sizes) :] = np.minimum(odds[:, len(sizes) :], 0) + _HIDDEN_FACTOR
+    if len(sizes):
+        height = np.log(sizes[:1])
+        odds[:, :1] += _log(_FIRST_FACTOR, "pdf", height) - _log(_FIRST_MISFIT, "pdf", height)
+    by_genes = np.log(list(_FACTOR_RESPONSES))[:, None] + odds.cumsum(axis=1)
+    return _spacing_evidence(sizes, n_axes) + np.append(0, np.logaddexp.reduce(by_genes))
+
+
+def _spacing_evidence(sizes: np.ndarray, n_axes: int) -> np.ndarray:
+    """For 0 to `n_axes` factors' axes. `sizes` are over the least that can be seen."""
+    # Of the last spacing, we know only that it reaches down to the noise.
+    spacings = np.log(sizes / np.append(sizes[1:], 1))[:_SPACINGS]
+    places = np.arange(len(spacings))
+    terms = np.array(
+        [
+            np.where(
+                places == len(sizes) - 1, _log(law, "sf", spacings), _log(law, "pdf", spacings)
+            )
+            for law in (_BETWEEN_FACTORS, _AFTER_FACTORS, *_WITHIN_MISFIT)
+        ]
+    )
+    return np.array([terms[np.clip(places - k + 2, 0, 4), places].sum() for k in range(n_axes + 1)])
+
+
+def _responses(axes: Axes, n_axes: int) -> np.ndarray:
+    """(n_axes,) the largest relative changes of the high genes, for a step of one deviation."""
+    levels = axes.mean * axes.scaling.genes
+    high = (levels >= np.quantile(levels, 0.7)) & (levels > 0)
+    responses, n_responsive = [], max(5, high.sum() // 200)
+    for k, loading in enumerate(axes.loadings.T[:n_axes]):
+        sure = np.abs(loading) - 3 * axes.gene_errors(k + 1) / np.sqrt(len(axes.whitened))
+        responses.append(np.sort(sure[high] / axes.mean[high])[-n_responsive:].mean())
+    return np.clip(responses, 0.03, 2)
+
+
+def _log(law: Law, function: str, values: np.ndarray) -> np.ndarray:
+    return np.log(sum(weight * getattr(part, function)(values) for weight, part in law))
