@@ -1,4 +1,4 @@
-"""What the unmixing benchmarks share: NMF, VCA, and the scoring of proportions."""
+"""What the unmixing benchmarks share: NMF, VCA, NNLS, and the scoring of proportions."""
 
 import warnings
 
@@ -7,7 +7,8 @@ from scipy.optimize import linear_sum_assignment, nnls
 from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
 
-from nobias_ppl.unmixing.subspace.axes import principal_axes
+import nobias_ppl as nb
+from nobias_ppl.unmixing.subspace.axes import Scaling, principal_axes
 from nobias_ppl.unmixing.subspace.simplex import vertex_components
 
 
@@ -29,11 +30,20 @@ def nmf(values, n_factors, starts=3, max_iter=2000):
 
 def vca(values, n_factors):
     """VCA's extreme samples, then least squares on the simplex."""
-    axes = principal_axes(values, *map(np.ones, values.shape), n_factors - 1)
+    even = Scaling(*map(np.ones, (*values.shape, values.shape[1])))
+    axes = principal_axes(values, even, n_factors - 1)
     points = axes.whitened * np.sqrt(axes.eigenvalues[: n_factors - 1] / axes.eigenvalues[0])
     lifted = np.column_stack([points, np.full(len(points), 1e4)])
     corners = lifted[vertex_components(axes.whitened)]
     return np.array([nnls(corners.T, point)[0] for point in lifted])
+
+
+def least_squares(frame, reference):
+    """Non-negative least squares of each sample on the reference, rescaled to shares."""
+    genes = frame.index.intersection(reference.index)
+    signatures = reference.loc[genes].to_numpy()
+    amounts = np.array([nnls(signatures, column)[0] for column in frame.loc[genes].to_numpy().T])
+    return amounts / amounts.sum(axis=1, keepdims=True)
 
 
 def best_order(scores, truth):
@@ -44,18 +54,14 @@ def rmse(scores, truth):
     return float(np.sqrt(((scores[:, best_order(scores, truth)] - truth) ** 2).mean()))
 
 
-def accuracy(idata, truth, level=0.9, tolerance=0.0):
-    """The scores' RMSE, and the share of true scores within `tolerance` of their interval."""
-    draws = (
-        idata["factors"]["scores"]
-        .to_numpy()
-        .reshape(-1, len(truth), idata["factors"].sizes["factor"])
+def accuracy(idata, truth, tolerance=0.0):
+    """The scores' RMSE, their 95% intervals' coverage within `tolerance`, and their mean width."""
+    tables = [table.to_numpy() for table in nb.score_tables(idata).values()]
+    if tables[0].shape != truth.shape:
+        return None, None, None
+    named = idata["factors"].attrs["n_named"]
+    mean, lower, upper = (
+        a[:, slice(None) if named else best_order(tables[0], truth)] for a in tables
     )
-    if draws.shape[2] != truth.shape[1]:
-        return None, None
-    mean = draws.mean(axis=0)
-    limits = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    lower, upper = limits[..., best_order(mean, truth)]
-    return rmse(mean, truth), float(
-        ((lower - tolerance <= truth) & (truth <= upper + tolerance)).mean()
-    )
+    covered = (lower - tolerance <= truth) & (truth <= upper + tolerance)
+    return float(np.sqrt(((mean - truth) ** 2).mean())), covered.mean(), (upper - lower).mean()

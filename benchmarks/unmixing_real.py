@@ -1,97 +1,166 @@
-"""uBLU, NMF and VCA on real mixtures with known proportions, and uBLU on an influenza challenge."""
+"""uBLU beside NMF and NNLS on real mixtures of known proportions, and on an influenza challenge."""
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
 import nobias_ppl as nb
 from benchmarks.common import markdown_table, save_page, save_results, shared_folder
-from benchmarks.unmixing_peers import accuracy, highest_genes, nmf, rmse, vca
+from benchmarks.unmixing_peers import accuracy, highest_genes, least_squares, nmf, rmse
 
-# Name, matrix, scale, and whether to drop the pure samples.
-CASES = [
-    ("gse19830", "gse19830", "log2", False),
-    ("gse19830", "gse19830", "log2", True),
-    ("ratmix3", "ratmix3", "linear", False),
-    ("gse11058", "gse11058_584probes", "linear", False),
-    ("gse11058", "gse11058_584probes", "linear", True),
-    ("rat_liver_brain", "rat_liver_brain", "linear", False),
-    ("multi_tissue", "multi_tissue_rpkm", "linear", False),
-]
+MATRICES = {
+    "gse19830": ("gse19830", "log2"),
+    "gse11058": ("gse11058_584probes", "linear"),
+    "multi_tissue": ("multi_tissue_rpkm", "linear"),
+    "mixology_rna": ("mixology_rna", "counts"),
+}
+MIXTURES = ", mixtures only"
+GROUPS = {
+    "first": [
+        *("gse19830", "gse19830" + MIXTURES, "ratmix3", "gse11058", "gse11058" + MIXTURES),
+        *("rat_liver_brain", "multi_tissue"),
+    ],
+    "later": ["mixology_rna", "mixology_rna" + MIXTURES, "kuhn_gse19380", "holik_gse64098"],
+}
+WITH_REFERENCE = ["holik_gse64098", "kuhn_gse19380", "abis_pbmc", "mixology_rna" + MIXTURES]
 SAMPLING = {"random_seed": 1, "cores": 1, "progressbar": False}
+# No interval about a share that is not taken for pure reaches exactly 0 or 1.
+TOLERANCE = 0.005
 
 
-def mixture_row(folder, name, matrix, scale, mixtures_only):
-    frame = nb.read_expression(folder / f"{matrix}.csv.gz", scale).to_frame()
+def load(folder, case):
+    """The expression, and the true shares."""
+    name = case.removesuffix(MIXTURES)
+    matrix, scale = MATRICES.get(name, (name, "linear"))
+    frame = pd.read_csv(folder / f"{matrix}.csv.gz", index_col=0)
     truth = pd.read_csv(folder / f"{name}_proportions.csv", index_col=0).loc[frame.columns]
-    if mixtures_only:
-        truth = truth[truth.max(axis=1) < 1]
-    frame, count = frame[truth.index], truth.shape[1]
-    given = nb.unmix(frame, scale="linear", factors=count, **SAMPLING)
-    free = nb.unmix(frame, scale="linear", **SAMPLING)
-    paper = nb.unmix(frame, scale="linear", model="paper", factors=count, draws=200, **SAMPLING)
-    error, covered = accuracy(given, truth.to_numpy(), tolerance=0.005)
-    highest = highest_genes(frame.to_numpy())
-    return {
-        "case": name + ", mixtures only" * mixtures_only,
-        "true R": count,
-        "R found": free["factors"].sizes["factor"],
-        "robust": error,
-        "paper": accuracy(paper, truth.to_numpy())[0],
-        "NMF": rmse(nmf(highest, count), truth.to_numpy()),
-        "VCA": rmse(vca(highest, count), truth.to_numpy()),
-        "90% coverage": covered,
-        "warned": any("cannot place" in line for line in nb.unmixing_summary(given)["warnings"]),
-        "converged (R given, free)": [bool(fit.attrs["converged"]) for fit in (given, free)],
-    }
+    truth = truth[truth.max(axis=1) < 1] if name != case else truth
+    return nb.as_expression(frame[truth.index], scale), truth
+
+
+def _scored(idata, truth):
+    found = accuracy(idata, truth.to_numpy(), TOLERANCE)
+    return dict(zip(("RMSE", "coverage", "width"), found, strict=True))
+
+
+def _count(idata, count):
+    summary = nb.unmixing_summary(idata)
+    chance = summary["n_factors_posterior"].get(str(count), 0.0)
+    return {"true R": count, "R found": summary["n_factors"], "P(true R)": round(chance, 2)}
+
+
+def unsupervised(folder, case):
+    (expression, truth), options = load(folder, case), dict(SAMPLING)
+    count = truth.shape[1]
+    if case == "holik_gse64098":
+        options |= {"samples": folder / f"{case}_samples.csv", "adjust": ["kit", "degraded"]}
+    given, free = (nb.unmix(expression, factors=fixed, **options) for fixed in (count, None))
+    row = {"case": case, "pure samples": bool(truth.max(axis=None) == 1)} | _scored(given, truth)
+    return (
+        row
+        | _count(free, count)
+        | {"converged": [bool(f.attrs["converged"]) for f in (given, free)]}
+    )
+
+
+def peers(folder, case):
+    expression, truth = load(folder, case)
+    count, shares = truth.shape[1], truth.to_numpy()
+    paper = nb.unmix(expression, model="paper", factors=count, chains=2, draws=150, **SAMPLING)
+    found = nmf(highest_genes(expression.values), count, max_iter=1000)
+    return {"paper": accuracy(paper, shares)[0], "NMF": rmse(found, shares)}
+
+
+def _reference(folder, case, types):
+    if not case.startswith("mixology_rna"):
+        table = pd.read_csv(folder / f"{case}_signatures.csv.gz", index_col=0)
+        return table.set_axis(table.index.astype(str))[types]
+    expression, truth = load(folder, "mixology_rna")
+    frame = expression.to_frame()
+    return pd.DataFrame({name: frame.loc[:, truth[name] == 1].mean(axis=1) for name in types})
+
+
+def with_reference(folder, case, left_out=None):
+    """R is free. If another R than the true one is found, the shares are those with R given."""
+    expression, truth = load(folder, case)
+    types = [name for name in truth if name != left_out]
+    reference, truth = _reference(folder, case, types), truth[types + [left_out] * bool(left_out)]
+    idata = nb.unmix(expression, reference=reference, **SAMPLING)
+    row = {"case": f"without {left_out}" if left_out else case}
+    count = _count(idata, truth.shape[1])
+    if count["R found"] != count["true R"]:
+        idata = nb.unmix(expression, reference=reference, factors=truth.shape[1], **SAMPLING)
+    row |= _scored(idata, truth) | count | {"converged": bool(idata.attrs["converged"])}
+    if not left_out:
+        shares = least_squares(expression.to_frame(), reference)
+        row["NNLS"] = float(np.sqrt(((shares - truth.to_numpy()) ** 2).mean()))
+    return row
 
 
 def influenza(folder):
-    expression = nb.read_expression(folder / "h3n2_gse30550_34.csv.gz", "log2")
-    samples = pd.read_csv(folder / "h3n2_gse30550_34_samples.csv", index_col=0).loc[
-        expression.samples
+    sheet = pd.read_csv(folder / "h3n2_gse30550_34_samples.csv")
+    sheet["ill"] = (sheet["response"] == "sx") & (sheet["block"] == "second")
+    matrix = folder / "h3n2_gse30550_34.csv.gz"
+    idata = nb.unmix(matrix, scale="log2", samples=sheet, compare="ill", **SAMPLING)
+    summary, markers = nb.unmixing_summary(idata), nb.marker_table(idata, 12)
+    rise = max(summary["effects"], key=lambda effect: effect["lower"])
+    genes = markers["gene"][markers["factor"] == rise["factor"]].tolist()
+    kept = ("n_factors", "n_factors_posterior", "converged")
+    return {name: summary[name] for name in kept} | {"rise": rise, "genes": genes}
+
+
+def _with_mean(rows):
+    numbers = [
+        key for key in ("RMSE", "coverage", "width", "paper", "NMF", "NNLS") if key in rows[0]
     ]
-    ill = (samples["response"] == "sx") & (samples["block"] == "second")
-    idata = nb.unmix(expression, **SAMPLING)
-    scores, markers = nb.score_tables(idata)["mean"], nb.marker_table(idata)
-    areas = {name: roc_auc_score(ill, column) for name, column in scores.items()}
-    best = max(areas, key=areas.get)
-    return {
-        "factors": scores.shape[1],
-        "converged": bool(idata.attrs["converged"]),
-        "max_rhat": idata.attrs["max_rhat"],
-        "auc": areas[best],
-        "symptomatic_at_77h": np.sort(scores[best][ill]),
-        "others": np.sort(scores[best][~ill]),
-        "genes": markers["gene"][markers["factor"] == best].tolist(),
-    }
+    return markdown_table(
+        [*rows, {"case": "mean"} | {k: np.mean([r[k] for r in rows]) for k in numbers}]
+    )
 
 
 def main():
     folder = shared_folder() / "data" / "expression"
-    rows = [mixture_row(folder, *case) for case in CASES]
-    columns = ("robust", "paper", "NMF", "VCA", "90% coverage")
-    rows.append({"case": "mean"} | {key: np.mean([row[key] for row in rows]) for key in columns})
-    flu = save_results("unmixing_real", {"mixtures": rows, "h3n2": influenza(folder)})["h3n2"]
-    ill, others = flu["symptomatic_at_77h"], flu["others"]
-    verdict = "converged" if flu["converged"] else "not converged"
+    results = {
+        group: [unsupervised(folder, case) | peers(folder, case) for case in cases]
+        for group, cases in GROUPS.items()
+    }
+    results["reference"] = [with_reference(folder, case) for case in WITH_REFERENCE]
+    lines = load(folder, WITH_REFERENCE[-1])[1]
+    results["unknown"] = [with_reference(folder, WITH_REFERENCE[-1], name) for name in lines]
+    results = save_results("unmixing_real", results | {"h3n2": influenza(folder)})
+    flu = results["h3n2"]
     save_page(
         "unmixing_real",
         "Unmixing real matrices",
         [
-            "RMSE of the proportions with R given, after the best matching. NMF (best of "
-            "3 starts) and VCA get the 10,000 highest genes. Coverage is the robust model's. It "
-            "allows 0.005, as no interval holds a true 0 or 1. *Warned* says whether it warned "
-            "that the data cannot place the vertices. The robust model's defaults were chosen with "
-            "these cases in view, so expect somewhat larger errors on others.",
-            markdown_table(rows),
+            "**Every case with known proportions on this page was in view while the robust "
+            "model's defaults were chosen**, so expect somewhat larger errors on other data. "
+            "[The simulations with misfit](unmixing_simulated.md) include seeds that were not.",
+            "RMSE is that of the mean shares. Coverage and width are those of the 95% intervals, "
+            f"and coverage allows {TOLERANCE}, because true shares of exactly 0 are common.",
+            "## Without a reference",
+            "RMSE, coverage and width are the robust model's with R given, after the best matching "
+            "of factors to types. *R found* and *P(true R)* come from a second run with R free, and "
+            "*converged* is for the two runs. *paper* and *NMF* are RMSEs with R given. NMF is "
+            "scikit-learn's, the best of 3 starts on the 10,000 highest genes.",
+            "The seven cases of the first release:",
+            _with_mean(results["first"]),
+            "The four that were added later. Only the robust model is adjusted for the kit and the "
+            "degradation in `holik_gse64098`.",
+            _with_mean(results["later"]),
+            "## With a reference",
+            "R is free, and nothing is adjusted. NNLS is the RMSE of non-negative least squares on "
+            "all shared genes. The reference of `mixology_rna` is the mean of its pure samples. "
+            "Where another R is found than the true one, the shares are from a run with R given.",
+            _with_mean(results["reference"]),
+            "The mixtures of `mixology_rna`, with one cell line left out of the reference:",
+            markdown_table(results["unknown"]),
             "## H3N2 challenge (GSE30550, 17 people at 0 and 77 h)",
-            f"The default run finds {flu['factors']} factors (largest R-hat {flu['max_rhat']:.3f}; "
-            f"{verdict}). The factor that best tells the "
-            f"{len(ill)} symptomatic samples at 77 h from the other {len(others)} has an area "
-            f"under the ROC curve of {flu['auc']:.3f}. Its score is {ill[0]:.2f} to {ill[-1]:.2f} "
-            f"in the former and {others[0]:.2f} to {others[-1]:.2f} in the latter.",
-            f"Its markers: {', '.join(flu['genes'])}.",
+            f"The default run finds {flu['n_factors']} factors, with probability "
+            f"{flu['n_factors_posterior'][str(flu['n_factors'])]:.2f}, and "
+            f"{'converges' if flu['converged'] else 'does not converge'}. Comparing the 9 "
+            "symptomatic samples at 77 h with the other 25, the share of one factor rises by "
+            "{mean:.2f} (95% interval {lower:.2f} to {upper:.2f}). ".format(**flu["rise"])
+            + f"Its markers are {', '.join(flu['genes'])}.",
         ],
     )
 

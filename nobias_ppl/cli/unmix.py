@@ -69,6 +69,6 @@ def run(args: argparse.Namespace) -> int:
         return 0
     say(*summary["notes"], "", unmixing_answer(summary))
     for table in answer_tables(summary):
-        print_table(table.header, table.rows)
+        print_table(table.header, [list(map(str, row)) for row in table.rows])
     print_ending(summary, args.out)
     return 0

@@ -1,6 +1,6 @@
 """The columns of a sample sheet, as numbers or as levels."""
 
-from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ class Covariate(NamedTuple):
 
 
 def read_covariates(
-    sheet: pd.DataFrame | str | PathLike[str] | None, samples: list[str], columns: list[str]
+    sheet: pd.DataFrame | str | Path | None, samples: list[str], columns: list[str]
 ) -> list[Covariate]:
     """The named `columns`, in the order of `samples`. The sheet may list other samples too."""
     if sheet is None:

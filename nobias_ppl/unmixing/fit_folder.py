@@ -55,7 +55,7 @@ def unmix_to_folder(
         compare=compare,
     )
     factor_range(knowledge, model, factors, max_factors)
-    request = {"command": "unmix", "input_checksum": knowledge.expression.checksum}
+    request: dict[str, Any] = {"command": "unmix", "input_checksum": knowledge.expression.checksum}
     request |= {"model": model, "factors": factors, "max_factors": max_factors} | knowledge.settings
     request |= {name: sampling.get(name) for name in _DECISIVE}
     names = [*_SCORE_FILES, "signatures.csv", "markers.csv", *["effects.csv"] * bool(compare)]

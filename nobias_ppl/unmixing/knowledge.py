@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from nobias_ppl.unmixing.covariates import Covariate, design_matrix, read_covari
 from nobias_ppl.unmixing.expression import Expression, as_expression
 from nobias_ppl.unmixing.readers.read_expression import read_expression
 
-type Matrix = Expression | pd.DataFrame | np.ndarray | str | PathLike[str]
-type Markers = Mapping[str, Iterable[str]] | pd.DataFrame | str | PathLike[str]
-type Sheet = pd.DataFrame | str | PathLike[str]
+type Matrix = Expression | pd.DataFrame | np.ndarray | str | Path
+type Markers = Mapping[str, Iterable[str]] | pd.DataFrame | str | Path
+type Sheet = pd.DataFrame | str | Path
 
 # These name columns of the tables that are written.
 _RESERVED = ("sample", "gene")
@@ -82,7 +82,8 @@ def gather(
     (n_genes, n_samples), values = expression.shape, expression.values
     notes = [f"Read {n_genes:,} genes in {n_samples:,} samples from {expression.source}."]
     notes += expression.notes
-    types, signatures, rows = (), None, []
+    types: tuple[str, ...] = ()
+    signatures, rows = None, list[np.ndarray]()
     if reference is not None and markers is not None:
         raise InputError(
             "Both a reference and markers were given. Give one: a reference says more."
@@ -108,7 +109,9 @@ def gather(
     adjust = [adjust] if isinstance(adjust, str) else list(dict.fromkeys(adjust or ()))
     if compare in adjust:
         raise InputError(f"{compare!r} is both adjusted for and compared. Choose one of the two.")
-    covariates = read_covariates(samples, expression.samples, adjust + [compare] * bool(compare))
+    covariates = read_covariates(
+        samples, expression.samples, [*adjust, compare] if compare else adjust
+    )
     design = design_matrix(covariates[: len(adjust)], n_samples)
     if adjust:
         notes.append(f"The effects of {', '.join(adjust)} were divided out, gene by gene.")
@@ -119,7 +122,7 @@ def gather(
 
 
 def _read_matrix(matrix: Matrix, scale: str | None, source: str) -> Expression:
-    if isinstance(matrix, str | PathLike):
+    if isinstance(matrix, str | Path):
         return read_expression(matrix, scale)
     return as_expression(matrix, scale, source=source)
 
@@ -166,8 +169,8 @@ def _marker_rows(
     markers: Markers, genes: np.ndarray, matrix: str
 ) -> tuple[tuple[str, ...], list[np.ndarray], str]:
     """The types, the rows of each one's markers, and a note."""
-    source = str(markers) if isinstance(markers, str | PathLike) else "the markers"
-    if isinstance(markers, str | PathLike):
+    source = str(markers) if isinstance(markers, str | Path) else "the markers"
+    if isinstance(markers, str | Path):
         table = read_small_table(markers, required=("gene", "type"))
     elif isinstance(markers, pd.DataFrame):
         if not {"gene", "type"} <= set(markers):

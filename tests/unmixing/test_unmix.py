@@ -78,17 +78,14 @@ def test_arviz_takes_the_result_as_it_is(fits):
 def test_the_units_of_the_matrix_do_not_matter(model):
     frame, _ = nb.simulate_mixtures(200, 20, random_seed=0)
     small, large = (
-        nb.unmix(frame * unit, model=model, factors=3, draws=150, random_seed=0, **QUICK)["factors"]
+        nb.project(nb.as_expression(frame * unit, "linear"), model=model, max_factors=3)
         for unit in (1e-6, 1e6)
     )
-    means = (fit["scores"].mean(("chain", "draw")).to_numpy() for fit in (small, large))
-    order = linear_sum_assignment(-np.corrcoef(*means, rowvar=False)[:3, 3:])[1]
-    large = large.isel(factor=order).to_dataset().assign_coords(factor=range(3))
-    small = small.to_dataset()
-    # Rounding sets the chains apart, so they agree to Monte Carlo error.
-    error = np.hypot(*(az.mcse(fit[["scores"]])["scores"] for fit in (small, large)))
-    gap = abs(small["scores"].mean(("chain", "draw")) - large["scores"].mean(("chain", "draw")))
-    assert (gap < 4 * error).all() and gap.max() < 0.02
+    for field in ("observed", "occam", "evidence", "sample_noise", "axis_noise", "log_offset"):
+        np.testing.assert_allclose(getattr(small, field), getattr(large, field), 1e-6, 1e-6)
+    for ours, theirs in zip(small.candidates[3].prior, large.candidates[3].prior, strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-6, 1e-6)
+    np.testing.assert_allclose(1e12 * small.gene_map.loadings, large.gene_map.loadings, 1e-6)
 
 
 def test_counts_with_pure_samples_and_a_failed_library():

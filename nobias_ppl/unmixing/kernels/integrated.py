@@ -161,7 +161,7 @@ def log_ratios(
                 chances[i, j] = terms[j] / total
         if len(gradient):
             dirichlet, cloud = terms[count] / total, terms[count + 1] / total
-            by_volume += dirichlet
+            by_volume += float(dirichlet)
             by_total = (total_power - 1 - total_slope * (1 / sd + tilt * sd)) / total_blur**2
             for r in range(count):
                 own = blur[r] * size

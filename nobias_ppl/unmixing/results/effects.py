@@ -22,10 +22,12 @@ def draw_effects(idata: xr.DataTree, covariate: Covariate, rng: np.random.Genera
         groups = [scores[:, :, values == level] for level in range(len(covariate.levels))]
         squares = [group.var(axis=2) * group.shape[2] for group in groups]
         # A level with one or two samples says too little of its spread, and takes the others'.
-        pooled = sum(squares), len(values) - len(groups)
+        pooled, freedom = np.sum(squares, axis=0), len(values) - len(groups)
         means = [
-            about(group.mean(axis=2), *((own, size - 1) if size > 2 else pooled), size)  # type: ignore[arg-type]
-            for group, own, size in zip(groups, squares, np.bincount(values), strict=True)
+            about(group.mean(axis=2), own, size - 1, size)
+            if size > 2
+            else about(group.mean(axis=2), pooled, freedom, size)
+            for group, own, size in zip(groups, squares, np.bincount(values).tolist(), strict=True)
         ]
         effects, (reference, *levels) = (
             np.stack(means[1:], axis=-1) - means[0][..., None],

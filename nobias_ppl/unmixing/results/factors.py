@@ -44,7 +44,7 @@ def factor_result(sampled: xr.DataTree, subspace: Subspace) -> xr.DataTree:
     stats = stats.drop_dims(set(stats.dims) - set(_BY_DRAW))
     stats["reconstruction_error"] = _BY_DRAW, errors
 
-    scalars = {"noise_sd": np.sqrt(stats["mean_noise_variance"]) * genes.unit}
+    scalars = {"noise_sd": stats["mean_noise_variance"] ** 0.5 * genes.unit}
     scalars["reconstruction_error"] = stats["reconstruction_error"]
     scalars |= {name: draws[name] for name in _SCALARS if name in draws and draws[name].ndim == 2}
     quantities = {name: (_BY_DRAW, array.to_numpy()[kept]) for name, array in scalars.items()}
@@ -112,7 +112,8 @@ def _errors(genes: GeneMap, sampled: xr.DataTree) -> np.ndarray:
         np.asarray(recorded(sampled, "scores")),
         sampled["posterior"]["vertices"].to_numpy(),
     )
-    yields = np.asarray(sampled["sample_stats"].get("yields", np.ones(vertices.shape[:3])))
+    stats = sampled["sample_stats"]
+    yields = stats["yields"].to_numpy() if "yields" in stats else np.ones(vertices.shape[:3])
     gram, weights = genes.loadings.T @ genes.loadings, genes.sample_scale**2
     errors = np.empty(scores.shape[:2])
     for draw in np.ndindex(errors.shape):

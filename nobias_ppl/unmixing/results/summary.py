@@ -118,7 +118,7 @@ def unmixing_summary(idata: xr.DataTree) -> dict[str, Any]:
         for name in map(str, stats.data_vars)
         if name.endswith("_acceptance")
     }
-    scores = score_tables(idata)
+    scores, at_mode = score_tables(idata), counts == factors.sizes["factor"]
     summary = {
         "converged": bool(attrs["converged"]),
         "n_factors": factors.sizes["factor"],
@@ -128,9 +128,7 @@ def unmixing_summary(idata: xr.DataTree) -> dict[str, Any]:
         "factors": factor_descriptions(idata),
         "n_genes": factors.sizes["gene"],
         "n_samples": factors.sizes["specimen"],
-        "reconstruction_error": float(
-            idata["posterior"].get("reconstruction_error", stats["reconstruction_error"]).mean()
-        ),
+        "reconstruction_error": float(stats["reconstruction_error"].to_numpy()[at_mode].mean()),
         "psrf1": first,
         "psrf2": second,
         "acceptance_rates": rates,

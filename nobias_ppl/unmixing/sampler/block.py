@@ -35,7 +35,9 @@ class Block:
         self.subspace: Subspace = self.mixture.owner.op.subspace
         count, self.vertices, *self.parameters = self.mixture.owner.inputs[2:]
         _require_own(model, self.vertices, VerticesRV, self.mixture)
-        self.arrays, self.scores, self.imbalance = [self.vertices], None, None
+        self.arrays = [self.vertices]
+        self.scores: Any = None
+        self.imbalance: Any = None
         by_factor = False if self.integrated else self._read_scores(model, count)
         self.count = _count_variable(model, count, self.arrays)
         self.counts = (
@@ -116,7 +118,7 @@ def _only_mixture(model: pm.Model) -> Any:
     return found[0]
 
 
-def _require_own(model: pm.Model, variable: Any, kind: type, mixture: Any) -> None:
+def _require_own(model: pm.Model, variable: Any, kind: Any, mixture: Any) -> None:
     wanted = kind.__name__.removesuffix("RV")
     if variable not in model.free_RVs or type(variable.owner.op) is not kind:
         names = [rv.name for rv in parents(model, [variable])] or variable.name or "a constant"

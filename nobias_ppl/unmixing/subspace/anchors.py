@@ -82,7 +82,8 @@ def marker_prior(
         error[:, r] = np.sqrt(
             LEAST_ERROR**2 + np.maximum(scatter / 2, (doubt * noise) ** 2) + (bend * centre[r]) ** 2
         )
-    return anchored_prior(anchors, leak, np.hypot(leak, error), error, len(given))
+    shared, own = np.minimum([np.hypot(leak, error), error], 0.5)
+    return anchored_prior(anchors, leak, shared, own, len(given))
 
 
 def anchored_prior(
@@ -142,7 +143,7 @@ def _best_markers(
             corners = np.array([genes.slopes[markers[:MARKERS]].mean(axis=0) for markers in ranked])
             if (corners == before).all():
                 break
-        if np.linalg.cond(lift(corners)) < 1e6 and np.linalg.inv(lift(corners))[0].min() > 1e-3:
+        if np.linalg.cond(lift(corners)) < 1e4 and np.linalg.inv(lift(corners))[0].min() > 1e-3:
             cautious = np.array([sure[markers[:MARKERS]].mean(axis=0) for markers in ranked])
             if (volume := np.linalg.slogdet(lift(cautious))[1]) > largest:
                 best, largest = ranked, volume

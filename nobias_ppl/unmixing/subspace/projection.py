@@ -152,7 +152,7 @@ def _log_baseline(
 
 def _log_fit(squares: np.ndarray, n_genes: int) -> np.ndarray:
     """The normal log density of residuals with these sums of squares, each at its own variance."""
-    return -n_genes / 2 * np.log(2 * np.pi * np.e * squares / n_genes)
+    return -n_genes / 2 * np.log(2 * np.pi * squares / n_genes) - n_genes / 2
 
 
 def _assemble(

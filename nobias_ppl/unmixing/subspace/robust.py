@@ -43,7 +43,8 @@ def robust_reduction(
             misfit = pattern / axes.eigenvalues[n_axes - 1]
             prior = marker_prior(axes.whitened[:, :n_axes], genes, markers, misfit)
         else:
-            prior = anchored_prior(np.zeros((1, 0)), *np.ones((3, 1, 1)), len(markers))
+            unused = np.ones((1, 1))
+            prior = anchored_prior(np.zeros((1, 0)), unused, unused, unused, len(markers))
         yields = yield_sd(excess[n_axes] / axes.eigenvalues[0])
         candidates[count] = robust_candidate(axes, prior, noise, pattern, yields)
     warnings = (NO_STRUCTURE,) if by_axes.argmax() == 0 and counts[0] > 1 else ()

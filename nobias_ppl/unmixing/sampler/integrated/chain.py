@@ -61,7 +61,7 @@ class IntegratedSampler:
     def sweep(
         self, rng: np.random.Generator, state: State, n_sweeps: int
     ) -> tuple[State, dict[str, Any]]:
-        space, stats = self.target.subspace, {}
+        space, stats = self.target.subspace, dict[str, float]()
         for _ in range(n_sweeps):
             state, stats = moves.sweep(rng, self.target, self.tunings[state.count], state)
         signal_shares, ratios = draw_scores(rng, state.vertices, state.layout)

@@ -59,12 +59,13 @@ def run_pilots(
 def _prior_root(prior: VertexPrior) -> np.ndarray:
     """A Cholesky factor of the scale matrix of the flat vertices under their anchored prior."""
     count, anchors = len(prior.mean), prior.mean
-    covariance = np.zeros((anchors.size, anchors.size))
+    directions = []
     for r in range(count):
         edges = block_diag(*(anchors[r] - anchors)[:, None]).reshape(count, anchors.size)
-        shared = prior.shared_error[:, r] @ edges
-        covariance += np.outer(shared, shared) + edges.T * prior.own_error[:, r] ** 2 @ edges
-    return np.linalg.cholesky(covariance)
+        directions += [prior.shared_error[:, r] @ edges, edges * prior.own_error[:, r, None]]
+    # The anchors of too many factors can be nearly flat, and their covariance would lose its rank.
+    root = np.linalg.qr(np.vstack(directions), mode="r").T
+    return np.ascontiguousarray(root * np.sign(root.diagonal()))
 
 
 def _untuned(target: Target, state: State) -> Tuning:
