@@ -17,7 +17,6 @@ from nobias_ppl.inference.pymc_internals import (
 
 _UNNAMED = {
     "CameraTracksRV": "nobias_ppl.tracks.camera.sampler.step:CameraStep",
-    "LinearMixtureRV": "nobias_ppl.unmixing.sampler.step:ReversibleJump",
 }
 
 
