@@ -19,13 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "cell's unit, pixel_size, frame_interval, exposure, localization_error, focal_depth "
         "and mask",
     )
-    parser.add_argument(
-        "--slow-below",
-        type=float,
-        default=0.1,
-        metavar="D",
-        help="states below this many µm²/s count as slow, or bound (default 0.1)",
-    )
     add_fit_options(parser)
 
 

@@ -17,7 +17,10 @@ def fit_into(folder: ResultFolder, tracks: Tracks, args: argparse.Namespace) -> 
     if folder.finished:
         say(f"{folder.path} already holds the finished result.")
         return load_summary(folder.path)
+    if folder.damaged:
+        say(f"Fitting again, because these are missing or damaged: {', '.join(folder.damaged)}.")
     keywords = model_keywords(args) | sampling_keywords(args)
+    keywords |= {"focal_depth": folder.request.get("focal_depth"), "slow_below": args.slow_below}
 
     from nobias_ppl.tracks.fit import fit_tracks
 

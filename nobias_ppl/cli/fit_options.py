@@ -29,6 +29,21 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         default="camera",
         help="camera models blur and localization error (default); paper is NOBIAS as published",
     )
+    group.add_argument(
+        "--motion",
+        nargs="+",
+        choices=("brownian", "fractional", "confined", "directed"),
+        metavar="KIND",
+        help="the kinds of motion that a state may have: brownian, fractional, confined or "
+        "directed (default: all)",
+    )
+    group.add_argument(
+        "--slow-below",
+        type=float,
+        default=0.1,
+        metavar="D",
+        help="states below this many µm²/s count as slow, or bound (default 0.1)",
+    )
     group.add_argument("--anisotropic", action="store_true", help="give each axis its own D")
     group.add_argument(
         "--max-states",
@@ -43,7 +58,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def model_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    names = ("model", "anisotropic", "max_states", *_CONCENTRATIONS)
+    names = ("model", "anisotropic", "max_states", "motion", *_CONCENTRATIONS)
     return {name: getattr(args, name) for name in names}
 
 
@@ -52,6 +67,7 @@ def fit_settings(args: argparse.Namespace) -> dict[str, Any]:
     return {
         **track_keywords(args),
         "focal_depth": args.focal_depth,
+        "slow_below": args.slow_below,
         **model_keywords(args),
         "classify": not args.no_classify,
         **sampling_settings(args),

@@ -11,10 +11,13 @@ import xarray as xr
 from nobias_ppl.classifier import extra
 from nobias_ppl.files.result_folder import ResultFolder
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.states.draws import state_draws
-from nobias_ppl.tracks.states.focal import check_focal_depth, corrected_occupancy
-from nobias_ppl.tracks.states.summary import estimate, step_table, summarize, summary_dict
+from nobias_ppl.tracks.report.spot_table import spot_table
+from nobias_ppl.tracks.states.focal import check_focal_depth
+from nobias_ppl.tracks.states.quantities import SLOW_BELOW, check_slow_below
+from nobias_ppl.tracks.states.segments import segment_table
+from nobias_ppl.tracks.states.summary import step_table, summarize, summary_dict
 
+TABLES = ("states.csv", "steps.csv", "segments.csv", "spots.csv")
 Classifier = Callable[[xr.DataTree], list[dict[str, Any]]]
 
 
@@ -22,12 +25,12 @@ def claim_folder(
     path: Path, tracks: Tracks, request: dict[str, Any], *, overwrite: bool, resume: bool
 ) -> ResultFolder:
     """Check all that can be checked before sampling. ``request`` holds ``fit_settings``."""
-    if request.get("focal_depth") is not None:
-        check_focal_depth(request["focal_depth"])
+    check_focal_depth(request.get("focal_depth"))
+    check_slow_below(request.get("slow_below", SLOW_BELOW))
     return ResultFolder(
         path,
         request | {"input_checksum": tracks.checksum},
-        tables=["states.csv", "steps.csv"],
+        tables=TABLES,
         overwrite=overwrite,
         resume=resume,
     )
@@ -42,11 +45,8 @@ def classify_here(idata: xr.DataTree) -> list[dict[str, Any]]:
 def save_fit(
     folder: ResultFolder, idata: xr.DataTree, *, report: bool, classify: Classifier = classify_here
 ) -> dict[str, Any]:
-    """Summarise a fit, add the corrections and types that were requested, and write it all."""
-
+    """Summarise a fit, add the classifier's types if they were requested, and write it all."""
     summary, table = summary_dict(idata), summarize(idata).reset_index()
-    if (focal_depth := folder.request.get("focal_depth")) is not None:
-        _add_corrected_occupancy(summary, table, idata, focal_depth)
     if folder.request["classify"] and extra.is_installed():
         _add_types(summary, table, classify(idata))
     elif folder.request["classify"]:
@@ -54,7 +54,11 @@ def save_fit(
 
     options = {k: v for k, v in folder.request.items() if k not in ("command", "input_checksum")}
     idata.attrs["settings"] = json.dumps(options | json.loads(idata.attrs["settings"]))
-    tables = {"states.csv": table, "steps.csv": step_table(idata)}
+    tables = dict(
+        zip(
+            TABLES, (table, step_table(idata), segment_table(idata), spot_table(idata)), strict=True
+        )
+    )
     if not report:
         return folder.save(summary, idata=idata, tables=tables)
 
@@ -66,22 +70,6 @@ def _write_report(folder: Path, idata: xr.DataTree, summary: dict[str, Any]) -> 
     from nobias_ppl.tracks.report.fit import track_content
 
     write_page(folder, lambda: track_content(idata, summary), summary)
-
-
-def _add_corrected_occupancy(
-    summary: dict[str, Any], table: pd.DataFrame, idata: xr.DataTree, focal_depth: float
-) -> None:
-
-    shares = corrected_occupancy(idata, state_draws(idata), focal_depth)
-    for state, draws in zip(summary["states"], shares.T, strict=True):
-        state["occupancy_corrected"] = estimate(draws)
-    for bound, suffix in {"mean": "", "lower": "_lower", "upper": "_upper"}.items():
-        column = [state["occupancy_corrected"][bound] for state in summary["states"]]
-        table[f"occupancy_corrected{suffix}"] = column
-    summary["notes"].append(
-        f"Corrected occupancies are shares of molecules, for a focal depth of {focal_depth:g} µm. "
-        "They assume that molecules move freely along z, and that short tracks were kept."
-    )
 
 
 def _add_types(summary: dict[str, Any], table: pd.DataFrame, types: list[dict[str, Any]]) -> None:

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from nobias_ppl.tracks.camera.kernels.moments import Camera
 
 import nobias_ppl as nb
-from nobias_ppl.tracks.camera.kernels.moments import Camera
 from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera
 from nobias_ppl.tracks.links import Links
 from tests.tracks.small import random_walks, tracks_from

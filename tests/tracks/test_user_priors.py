@@ -10,10 +10,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from nobias_ppl.tracks.camera.kernels.moments import Camera
 from scipy import stats
 
 import nobias_ppl as nb
-from nobias_ppl.tracks.camera.kernels.moments import Camera
 from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera
 from tests.tracks.small import Z_LIMIT, random_walks, weighted_mean, z_score
 

@@ -1,69 +1,222 @@
 """The camera model with priors that take their scale from the data."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.camera.likelihood import CameraTracks
+from nobias_ppl.tracks.camera.track_ends import TrackEnds
 from nobias_ppl.tracks.data import AXES, Tracks
 from nobias_ppl.tracks.hdp.distributions import InitialStates, StateWeights, StickyTransitions
-from nobias_ppl.tracks.hdp.state_cost import state_cost
 from nobias_ppl.tracks.hdp.state_count import StateCount
+from nobias_ppl.tracks.links import Links
+from nobias_ppl.tracks.motion import KINDS, MOTIONS
+
+FocalDepth = float | Literal["none"] | None
+NamedState = Mapping[str, Any]
+
+_KIND_ODDS = {"brownian": 6, "fractional": 1, "confined": 1, "directed": 1}
+_GAIN_PER_LINK, _CROSSOVER = 1e-3, 10_000
+_CROSSING_FRAMES, _RUN_STEPS = 8.0, 1.2
 
 
-def camera_model(tracks: Tracks, *, anisotropic: bool = False, max_states: int = 10) -> pm.Model:
+def state_price(n_links: int) -> float:
+    """The log of the prior odds against one more state.
+
+    No model fits many tracks exactly, and the evidence for a state that only absorbs misfit grows
+    in proportion to the data. So the price does too, but only once there are many links.
+    """
+    return float(np.log(3) + _GAIN_PER_LINK * n_links**2 / (n_links + _CROSSOVER))
+
+
+def camera_model(
+    tracks: Tracks,
+    *,
+    anisotropic: bool = False,
+    max_states: int = 10,
+    motion: str | Sequence[str] | None = None,
+    focal_depth: FocalDepth = None,
+    states: Sequence[NamedState] | None = None,
+    track_ends: bool = True,
+) -> pm.Model:
     """The default model of tracks. docs/models.md gives the reason for each prior.
 
     The exposure and the localization error are inferred unless ``tracks`` holds them.
+
+    Args:
+        motion: the kinds that a state may take. The default is all of ``MOTIONS``.
+        focal_depth: the slab's thickness in µm, ``"none"`` for no slab, or None to infer both.
+        states: fixes the states. Each is a dict of ``D``, and perhaps ``motion``, ``exponent``,
+            ``radius``, ``speed``, and ``log_D_sd``: the spread of the prior about that ``D``.
+        track_ends: whether the lengths of tracks are evidence, where most are seen to end.
     """
     links = CameraTracks.links_of(tracks)
-    small, median, large, extreme = np.quantile(links.step_size, [0.1, 0.5, 0.95, 0.99])
-    component = np.arange(max_states)
-    coords = {"component": component, "next_component": component, "axis": AXES[: tracks.dims]}
+    slots = np.arange(len(states) if states else max_states)
+    coords = {"slot": slots, "next_slot": slots, "axis": AXES[: tracks.dims]}
     with pm.Model(coords=coords) as model:
-        n_states = StateCount("n_components", pm.Data("state_cost", state_cost(links)), max_states)
-        stickiness = 10 + pm.LogNormal("extra_stickiness", np.log(20), 1.5)
-        weights = StateWeights("weights", 10 * n_states, max_states, n_states, dims="component")
-        initial = InitialStates("initial", weights, n_states, dims="component")
-        transition = StickyTransitions(
-            "transition", weights, n_states, stickiness, dims=("component", "next_component")
-        )
-
-        log_typical = pm.Data("log_typical_D", np.log(small * large / (2 * tracks.frame_interval)))
-        D = pm.LogNormal("D", log_typical, 2.5, dims=("component", "axis")[: 1 + anisotropic])
-        if tracks.localization_error is None:
-            error = pm.HalfNormal("localization_error", pm.Data("median_step", median))
+        if states:
+            parts = _named_states(states, tracks, anisotropic)
         else:
-            error = pm.Data("localization_error", float(tracks.localization_error))
-
-        correlated = pm.Bernoulli("correlated", 1e-3)
-        if tracks.exposure is None:
-            # The states' own correlations would hide the exposure, so they take its place.
-            interval = pm.Data("frame_interval", tracks.frame_interval)
-            exposure = (1 - correlated) * interval * pm.Uniform("exposure_share")
-        else:
-            exposure = pm.Data("exposure", float(tracks.exposure))
-        correlation = pm.Normal("correlation", -1, 2.5, dims="component")
-        if tracks.localization_error != 0:
-            # A negative correlation is just what noise gives, so it is left to the noise.
-            correlation = pt.softplus(correlation)
-
-        # Switches on the boundaries of frames make a mode of their own, far from the others.
-        on_boundary = pm.Bernoulli("on_boundary", 0.5)
-        switch_time = pt.maximum(on_boundary, pm.Uniform("switch_time", 0.5, 0.95))
-
-        width = pm.LogNormal("outlier_width")
-        CameraTracks(
-            "steps",
-            links,
-            initial=initial,
-            transition=transition,
-            D=D,
-            localization_error=error,
-            exposure=exposure,
-            switch_time=switch_time,
-            correlation=correlated * correlation,
-            outlier_share=pm.Beta("outlier_share", 1, 50),
-            outlier_scale=pm.Data("long_step", 0.7 * extreme) * (1 + width),
+            parts = _free_states(links, max_states, _allowed(motion), anisotropic)
+        parts["spread"] = pm.Bernoulli("molecules_differ", 0.1) * pm.LogNormal(
+            "spread", np.log(0.35), 0.7, dims="slot"
         )
+        if track_ends and (ends := TrackEnds.of(links)).informative:
+            parts |= _losses(links, ends, focal_depth)
+        CameraTracks("steps", links, **parts, **_camera(links), **_mislinks(links))
     return model
+
+
+def _allowed(motion: str | Sequence[str] | None) -> list[str]:
+    names = MOTIONS if motion is None else [motion] if isinstance(motion, str) else motion
+    if not names or not set(names) <= set(MOTIONS):
+        raise InputError(f"the motion is {list(names)}. Choose among {', '.join(MOTIONS)}.")
+    return [name for name in MOTIONS if name in names]
+
+
+def _free_states(
+    links: Links, length: int, allowed: list[str], anisotropic: bool
+) -> dict[str, Any]:
+    n_states = StateCount(
+        "n_components", pm.Data("state_cost", state_price(len(links.point))), length
+    )
+    stickiness = 10 + pm.LogNormal("extra_stickiness", np.log(20), 1.5)
+    weights = StateWeights("weights", 10 * n_states, length, n_states, dims="slot")
+    initial = InitialStates("initial", weights, n_states, dims="slot")
+    dims = ("slot", "next_slot")
+    transition = StickyTransitions("transition", weights, n_states, stickiness, dims=dims)
+
+    small, large = np.quantile(links.step_size, [0.1, 0.95])
+    interval = _interval(links.tracks)
+    log_typical = pm.Data(
+        "log_typical_D", np.log(small * large / (2 * links.tracks.frame_interval))
+    )
+    D = pm.LogNormal("D", log_typical, 2.5, dims=("slot", "axis")[: 1 + anisotropic])
+    odds = np.array([_KIND_ODDS[name] * (name in allowed) for name in MOTIONS])
+    kind = (
+        pm.Categorical("kind", odds / odds.sum(), dims="slot")
+        if len(allowed) > 1
+        else odds.argmax()
+    )
+    centres = {
+        "fractional": 0.0,
+        "confined": np.log(_CROSSING_FRAMES),
+        "directed": np.log(_RUN_STEPS),
+    }
+    shapes = _shapes(D, interval, {name: centres[name] for name in allowed if name in centres})
+    return {"initial": initial, "transition": transition, "D": D, "kind": kind, **shapes}
+
+
+def _shapes(D: Any, interval: Any, centres: dict[str, Any]) -> dict[str, Any]:
+    """The parameter of each kind in ``centres``, through a quantity that has no unit."""
+    mean_D, shapes = D.mean(axis=1) if D.ndim == 2 else D, {}
+    if "fractional" in centres:
+        logit = pm.Normal("exponent_logit", centres["fractional"], 1.1, dims="slot")
+        shapes["exponent"] = 2 * pt.sigmoid(logit)
+    if "confined" in centres:
+        frames = pm.LogNormal("crossing_frames", centres["confined"], 1.0, dims="slot")
+        shapes["radius"] = pt.sqrt(mean_D * interval * frames)
+    if "directed" in centres:
+        steps = pm.LogNormal("run_steps", centres["directed"], 0.9, dims="slot")
+        shapes["speed"] = steps * pt.sqrt(2 * mean_D / interval)
+    return shapes
+
+
+def _named_states(
+    states: Sequence[NamedState], tracks: Tracks, anisotropic: bool
+) -> dict[str, Any]:
+    kinds = [MOTIONS.index(_allowed(state.get("motion", "brownian"))[0]) for state in states]
+    for state, kind in zip(states, kinds, strict=True):
+        for name in filter(None, ("D", KINDS[kind].parameter)):
+            if not 0 < state.get(name, 0) < (2 if name == "exponent" else np.inf):
+                raise InputError(f"the state {dict(state)} needs a usable, positive {name}.")
+
+    def column(name: str, default: float) -> np.ndarray:
+        return np.array([state.get(name) or default for state in states], float)
+
+    n, centre, frame = len(states), column("D", 1), tracks.frame_interval
+    by_axis = (slice(None), *[None] * anisotropic)
+    log_D = pm.Data("log_typical_D", np.log(centre), dims="slot")[by_axis]
+    width = pm.Data("log_D_sd", column("log_D_sd", 1.0), dims="slot")[by_axis]
+    D = pm.LogNormal("D", log_D, width, dims=("slot", "axis")[: 1 + anisotropic])
+    logs = {
+        "fractional": -np.log(2 / column("exponent", 1) - 1),
+        "confined": np.log(column("radius", 1) ** 2 / (centre * frame)),
+        "directed": np.log(column("speed", 1) * np.sqrt(frame / (2 * centre))),
+    }
+    centres = {
+        name: pm.Data(
+            f"typical_{name}", np.where(np.equal(kinds, index), logs[name], 0), dims="slot"
+        )
+        for index, name in enumerate(MOTIONS)
+        if index and index in kinds
+    }
+    parts = {"D": D, "kind": np.array(kinds), **_shapes(D, _interval(tracks), centres)}
+    if n == 1:
+        return parts | {"initial": np.ones(1), "transition": np.ones((1, 1))}
+    return parts | {
+        "initial": pm.Dirichlet("initial", np.ones(n), dims="slot"),
+        "transition": pm.Dirichlet("transition", 1 + 20 * np.eye(n), dims=("slot", "next_slot")),
+    }
+
+
+def _interval(tracks: Tracks) -> Any:
+    model = pm.modelcontext(None)
+    known = "frame_interval" in model.named_vars
+    return model["frame_interval"] if known else pm.Data("frame_interval", tracks.frame_interval)
+
+
+def _camera(links: Links) -> dict[str, Any]:
+    """The noise and the exposure."""
+    tracks, parts = links.tracks, {}
+    if tracks.localization_error is None:
+        median = pm.Data("median_step", np.median(links.step_size))
+        for name in ("localization_error", "localization_error_z")[: 1 + (tracks.dims == 3)]:
+            parts[name] = pm.Weibull(name, 2, median)
+    else:
+        parts["localization_error"] = pm.Data(
+            "localization_error", float(tracks.localization_error)
+        )
+    if tracks.localization_error != 0:
+        differ = pm.Bernoulli("spots_differ", 0.1)
+        parts["error_spread"] = differ * pm.LogNormal("error_spread", np.log(0.3), 0.6)
+        parts["error_persistence"] = pt.sigmoid(pm.Normal("persistence_logit", 2, 1.5))
+    if tracks.exposure is None:
+        parts["exposure"] = _interval(tracks) * pm.Uniform("exposure_share")
+    else:
+        parts["exposure"] = pm.Data("exposure", float(tracks.exposure))
+    # Many simulations switch only between frames, which makes a mode far from the others.
+    return parts | {"on_boundary": pm.Bernoulli("on_boundary", 0.1)}
+
+
+def _mislinks(links: Links) -> dict[str, Any]:
+    long_step = pm.Data("long_step", 0.7 * np.quantile(links.step_size, 0.99))
+    return {
+        "outlier_share": pm.Beta("outlier_share", 1, 50),
+        "outlier_scale": long_step * (1 + pm.LogNormal("outlier_width")),
+        "stray_share": pm.Bernoulli("stray_spots", 0.1)
+        * pt.sigmoid(pm.Normal("stray_logit", -4.5, 1)),
+    }
+
+
+def _losses(links: Links, ends: TrackEnds, focal_depth: FocalDepth) -> dict[str, Any]:
+    """Bleaching, and the loss of fast molecules from the focal slab."""
+    chances = max(len(links.point) - ends.opens.sum() * (ends.shortest - 1), 1)
+    hazard = ends.closes.sum() / chances / links.tracks.frame_interval
+    parts = {
+        "bleaching_rate": pm.LogNormal(
+            "bleaching_rate", pm.Data("log_hazard", np.log(hazard / 2)), 1
+        )
+    }
+    if focal_depth is None:
+        typical = pm.Data("log_typical_depth", np.log(4 * np.quantile(links.step_size, 0.95)))
+        parts["focal_depth"] = pm.Bernoulli("in_slab", 0.1) * pm.LogNormal(
+            "focal_depth", typical, 1
+        )
+    elif focal_depth != "none":
+        parts["focal_depth"] = pm.Data("focal_depth", float(focal_depth))
+    return parts

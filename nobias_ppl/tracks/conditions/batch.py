@@ -212,6 +212,7 @@ def _fit_cells(cells: list[_Cell], run: _Run) -> dict[SheetRow, str]:
         where: dict[str, Any] = {"cores": 1, "progressbar": False}
         if run.client is None:
             where = {"cores": run.cores, "checkpoint": run.path(cell) / CHECKPOINT}
+        where |= {name: cell.request[name] for name in ("focal_depth", "slow_below")}
         return partial(fit_tracks, cell.tracks, **run.fitting, **where)
 
     failed = {}

@@ -6,8 +6,7 @@ from typing import Any
 import pymc as pm
 
 from nobias_ppl.errors import UnsupportedModelError
-from nobias_ppl.inference.model_graph import dependants, parents
-from nobias_ppl.tracks.hdp.distributions import InitialStatesRV, StickyTransitionsRV
+from nobias_ppl.tracks.hdp.distributions import InitialStatesRV, StateWeightsRV, StickyTransitionsRV
 
 
 def parameters(variable: Any) -> list[Any]:
@@ -20,7 +19,7 @@ def is_a(variable: Any, op: type) -> bool:
 
 @dataclass(frozen=True)
 class HDPBlock:
-    """The β that the likelihoods share, and each distinct π₀ and π that they use."""
+    """A model's β, and each free π₀ and π that it is the base of."""
 
     weights: Any
     initials: list[Any]
@@ -35,10 +34,6 @@ class HDPBlock:
         return parameters(self.weights)[1]
 
     @property
-    def max_states(self) -> int:
-        return self.weights.type.shape[0]
-
-    @property
     def hyper(self) -> list[tuple[Any, Any]]:
         """For each of ``variables``, its concentration and its stickiness."""
         return [
@@ -48,40 +43,24 @@ class HDPBlock:
         ]
 
     @classmethod
-    def find(
-        cls, model: pm.Model, uses: dict[Any, tuple[Any, Any]], others: list[Any]
-    ) -> "HDPBlock":
-        """``uses`` maps each likelihood to its π₀ and π. ``others`` are their other parameters."""
-        kinds = (
-            (InitialStatesRV, "initial", "InitialStates"),
-            (StickyTransitionsRV, "transition", "StickyTransitions"),
+    def find(cls, model: pm.Model) -> "HDPBlock | None":
+        """None if the model has no variable of the HDP."""
+        weights, initials, transitions = (
+            [variable for variable in model.free_RVs if is_a(variable, op)]
+            for op in (StateWeightsRV, InitialStatesRV, StickyTransitionsRV)
         )
-        for likelihood, pair in uses.items():
-            for variable, (op, role, name) in zip(pair, kinds, strict=True):
-                if variable not in model.free_RVs or not is_a(variable, op):
-                    raise UnsupportedModelError(
-                        f"The {role} of '{likelihood.name}' is '{variable}'. "
-                        f"Pass a free nb.{name} variable itself."
-                    )
-        initials, transitions = (list(dict.fromkeys(x)) for x in zip(*uses.values(), strict=True))
-        weights, *more = dict.fromkeys(parameters(rows)[0] for rows in initials + transitions)
-        if more or weights not in model.free_RVs:
+        bases = list(dict.fromkeys([*weights, *(parameters(x)[0] for x in initials + transitions)]))
+        if not bases:
+            return None
+        if len(bases) > 1 or not weights:
             raise UnsupportedModelError(
-                f"'{(more or [weights])[0]}' is not the model's one free nb.StateWeights variable. "
+                f"'{bases[-1]}' is not the model's one free nb.StateWeights variable. "
                 "Give every nb.InitialStates and nb.StickyTransitions the same one."
             )
-        block = cls(weights, initials, transitions)
-        read = parents(model, [*others, *(x for pair in block.hyper for x in pair if x != 0.0)])
+        block = cls(weights[0], initials, transitions)
         for variable in block.variables:
             if model.rvs_to_transforms[variable] is not None:
                 raise UnsupportedModelError(
                     f"'{variable.name}' has a transform, but holds exact zeros. Remove it."
-                )
-            extra = [f for f in dependants(model, [variable]) if f not in (*block.variables, *uses)]
-            if extra or variable in read:
-                reader = f"'{extra[0].name}'" if extra else "another parameter of the likelihood"
-                raise UnsupportedModelError(
-                    f"'{variable.name}' is read by {reader}, which its update would ignore. "
-                    "State that belief through the concentrations or the stickiness instead."
                 )
         return block

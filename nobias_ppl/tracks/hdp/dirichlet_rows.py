@@ -1,8 +1,8 @@
 """The sticky HDP's probability vectors as rows of log-ratios, with their prior and its gradient.
 
 Row 0 is the state weights β ~ Dirichlet(γ / K). Every other row is Dirichlet(α β + κ δ), where δ
-marks the row's own state, or nothing for a row of initial probabilities. ``layout`` is (rows, 2):
-the row's index in ``hyper``, which is (variables, 2) of (γ or α, κ), and its own state or -1.
+marks the row's own state, or nothing for a row of initial probabilities. ``owns`` gives each row's
+own state or -1, and ``hyper`` is (rows, 2) of (γ or α, κ).
 """
 
 import math
@@ -23,14 +23,14 @@ def _digamma(x: float) -> float:
 
 
 @kernel
-def log_probabilities(ratios: np.ndarray, layout: np.ndarray, states: int) -> np.ndarray:
+def log_probabilities(ratios: np.ndarray, owns: np.ndarray, states: int) -> np.ndarray:
     """(rows, states) from each entry's log-ratio to the row's own state, or else to state 0."""
-    logs = np.zeros((len(layout), states))
+    logs = np.zeros((len(owns), states))
     position = 0
-    for row in range(len(layout)):
+    for row in range(len(owns)):
         top = total = 0.0
         for k in range(states):
-            if k != max(layout[row, 1], 0):
+            if k != max(owns[row], 0):
                 logs[row, k] = ratios[position]
                 top = max(top, ratios[position])
                 position += 1
@@ -43,19 +43,18 @@ def log_probabilities(ratios: np.ndarray, layout: np.ndarray, states: int) -> np
 
 @kernel
 def log_prior(
-    logs: np.ndarray, layout: np.ndarray, hyper: np.ndarray, on_logs: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """The log density of the log-ratios, and gradients for them and for ``hyper``.
+    logs: np.ndarray, owns: np.ndarray, hyper: np.ndarray, on_logs: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The log density of the log-ratios, and its gradient for ``hyper``.
 
-    ``on_logs``, which is overwritten, is the likelihood's gradient for ``logs``.
+    Its gradient for ``logs`` is added to ``on_logs``.
     """
     rows, states = logs.shape
-    density, on_hyper, on_ratios = 0.0, np.zeros(hyper.shape), np.empty(rows * (states - 1))
+    density, on_hyper = 0.0, np.zeros(hyper.shape)
     for row in range(rows):
-        variable, own = layout[row, 0], layout[row, 1]
-        scale, extra = hyper[variable, 0], hyper[variable, 1]
+        own, scale, extra = owns[row], hyper[row, 0], hyper[row, 1]
         if not (0 < scale < np.inf and 0 <= extra < np.inf):
-            return -np.inf, on_ratios, on_hyper
+            return -np.inf, on_hyper
         density += math.lgamma(scale + extra)
         on_total = _digamma(scale + extra)
         for k in range(states):
@@ -65,17 +64,24 @@ def log_prior(
             density += concentration * logs[row, k] - math.lgamma(concentration)
             on_logs[row, k] += concentration
             on_concentration = on_total + logs[row, k] - _digamma(concentration)
-            on_hyper[variable, 0] += on_concentration * base
-            on_hyper[variable, 1] += on_concentration * (k == own)
+            on_hyper[row, 0] += on_concentration * base
+            on_hyper[row, 1] += on_concentration * (k == own)
             if row:
                 on_logs[0, k] += on_concentration * scale * base
-    position = 0
+    return density, on_hyper
+
+
+@kernel
+def on_ratios(logs: np.ndarray, owns: np.ndarray, on_logs: np.ndarray) -> np.ndarray:
+    """From a gradient for the log-probabilities to that for the log-ratios."""
+    rows, states = logs.shape
+    position, gradient = 0, np.empty(rows * (states - 1))
     for row in range(rows):
         total = 0.0
         for k in range(states):
             total += on_logs[row, k]
         for k in range(states):
-            if k != max(layout[row, 1], 0):
-                on_ratios[position] = on_logs[row, k] - total * np.exp(logs[row, k])
+            if k != max(owns[row], 0):
+                gradient[position] = on_logs[row, k] - total * np.exp(logs[row, k])
                 position += 1
-    return density, on_ratios, on_hyper
+    return gradient

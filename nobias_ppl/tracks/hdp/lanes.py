@@ -12,17 +12,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numba.np.arrayobj import populate_array
 
 from nobias_ppl.inference.jit import inline, inner, kernel
+from nobias_ppl.inference.numba_internals import cgutils, populate_array
 
 WIDTH = 32
 LOG_FLOOR = -40.0
 """``exp`` stops here, which keeps products clear of slow denormal numbers."""
 
-_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
 
 
@@ -37,14 +36,14 @@ _LANES = _LanesType()
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, FLOATS)
 
 
 def _spread(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
     if numba_type == _LANES:
         return value
     scalar = context.cast(builder, value, numba_type, types.float32)
-    first = builder.insert_element(_FLOATS(None), scalar, ir.IntType(32)(0))
+    first = builder.insert_element(FLOATS(None), scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, _INTEGERS(None))
 
 
@@ -76,14 +75,14 @@ def _define(emit: Callable[..., Any], *operators: Any) -> None:
             lower_builtin(python_operator, *pair)(_codegen(emit))
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+def call_intrinsic(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{WIDTH}f32")
     return builder.call(function, arguments, **options)
 
 
-def _fill(number: float) -> Any:
-    return _FLOATS([float(np.float32(number))] * WIDTH)
+def fill(number: float) -> Any:
+    return FLOATS([float(np.float32(number))] * WIDTH)
 
 
 _FUSE = ("contract",)
@@ -93,47 +92,47 @@ _define(lambda b, x, y: b.fmul(x, y, flags=_FUSE), operator.mul, operator.imul)
 _define(lambda b, x, y: b.fdiv(x, y), operator.truediv)
 
 full = _unary(lambda b, x: x)
-sqrt = _unary(lambda b, x: _call(b, "sqrt", _FLOATS, x))
+sqrt = _unary(lambda b, x: call_intrinsic(b, "sqrt", FLOATS, x))
 maximum = _binary(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 minimum = _binary(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
-greater = _binary(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), _fill(1), _fill(0)))
+greater = _binary(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), fill(1), fill(0)))
 """1 where ``x > y``, and 0 elsewhere."""
 
 
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    result = _fill(coefficients[-1])
+    result = fill(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
-        result = _call(builder, "fmuladd", _FLOATS, result, x, _fill(coefficient))
+        result = call_intrinsic(builder, "fmuladd", FLOATS, result, x, fill(coefficient))
     return result
 
 
-def _emit_exp(builder: Any, x: Any) -> Any:
+def emit_exp(builder: Any, x: Any) -> Any:
     """2ⁿ exp(r) with |r| ≤ log(2) / 2, from Taylor's series."""
-    x = builder.select(builder.fcmp_ordered("<", x, _fill(LOG_FLOOR)), _fill(LOG_FLOOR), x)
+    x = builder.select(builder.fcmp_ordered("<", x, fill(LOG_FLOOR)), fill(LOG_FLOOR), x)
     # Adding 1.5 × 2²³ rounds to a whole number, and leaves that number in the low bits.
-    shifted = _call(builder, "fmuladd", _FLOATS, x, _fill(1 / np.log(2)), _fill(1.5 * 2**23))
-    power = builder.fsub(shifted, _fill(1.5 * 2**23))
-    rest = _call(builder, "fmuladd", _FLOATS, power, _fill(-np.log(2)), x)
+    shifted = call_intrinsic(builder, "fmuladd", FLOATS, x, fill(1 / np.log(2)), fill(1.5 * 2**23))
+    power = builder.fsub(shifted, fill(1.5 * 2**23))
+    rest = call_intrinsic(builder, "fmuladd", FLOATS, power, fill(-np.log(2)), x)
     series = _polynomial(builder, rest, list(1 / np.cumprod([1, 1, 2, 3, 4, 5, 6])))
     exponent = builder.shl(builder.bitcast(shifted, _INTEGERS), _INTEGERS([23] * WIDTH))
-    return builder.bitcast(builder.add(builder.bitcast(series, _INTEGERS), exponent), _FLOATS)
+    return builder.bitcast(builder.add(builder.bitcast(series, _INTEGERS), exponent), FLOATS)
 
 
-def _emit_log(builder: Any, x: Any) -> Any:
+def emit_log(builder: Any, x: Any) -> Any:
     """n log(2) + 2 artanh((m - 1) / (m + 1)), where x = 2ⁿ m and √½ ≤ m < √2."""
     bits, shift = builder.bitcast(x, _INTEGERS), _INTEGERS([23] * WIDTH)
     root_half = _INTEGERS([int(np.float32(0.5**0.5).view(np.int32))] * WIDTH)
     power = builder.ashr(builder.sub(bits, root_half), shift)
-    mantissa = builder.bitcast(builder.sub(bits, builder.shl(power, shift)), _FLOATS)
-    ratio = builder.fdiv(builder.fsub(mantissa, _fill(1)), builder.fadd(mantissa, _fill(1)))
+    mantissa = builder.bitcast(builder.sub(bits, builder.shl(power, shift)), FLOATS)
+    ratio = builder.fdiv(builder.fsub(mantissa, fill(1)), builder.fadd(mantissa, fill(1)))
     series = _polynomial(builder, builder.fmul(ratio, ratio), [2, 2 / 3, 2 / 5, 2 / 7])
-    whole = builder.fmul(builder.sitofp(power, _FLOATS), _fill(np.log(2)))
-    return _call(builder, "fmuladd", _FLOATS, ratio, series, whole)
+    whole = builder.fmul(builder.sitofp(power, FLOATS), fill(np.log(2)))
+    return call_intrinsic(builder, "fmuladd", FLOATS, ratio, series, whole)
 
 
-exp = _unary(_emit_exp)
+exp = _unary(emit_exp)
 """For arguments up to 80."""
-log = _unary(_emit_log)
+log = _unary(emit_log)
 """For positive, normal numbers."""
 
 
@@ -156,7 +155,7 @@ def bits(_: Any, x: Any) -> Any:
     """A uint32 with one bit for each lane, which is set where ``x`` is positive."""
 
     def emit(builder: Any, lanes: Any) -> Any:
-        return builder.bitcast(builder.fcmp_ordered(">", lanes, _fill(0)), ir.IntType(WIDTH))
+        return builder.bitcast(builder.fcmp_ordered(">", lanes, fill(0)), ir.IntType(WIDTH))
 
     return types.uint32(x), _codegen(emit)
 

@@ -35,10 +35,14 @@ class Packing(NamedTuple):
         return out
 
 
-def plan(starts: np.ndarray, longest: float = np.inf) -> Packing:
-    """Lay out the pieces ``starts[i]:starts[i + 1]`` that have at most ``longest`` steps."""
+def plan(starts: np.ndarray, longest: float = np.inf, pieces: np.ndarray | None = None) -> Packing:
+    """Lay out the pieces ``starts[i]:starts[i + 1]`` that have at most ``longest`` steps.
+
+    ``pieces`` lists those to choose from. The default is all.
+    """
     lengths = np.diff(starts)
-    order = np.argsort(-lengths, kind="stable")
+    order = np.arange(len(lengths)) if pieces is None else pieces
+    order = order[np.argsort(-lengths[order], kind="stable")]
     order = order[lengths[order] <= longest]
     lengths = lengths[order]
     blocks = np.concatenate([[0], np.cumsum(lengths[::WIDTH])])

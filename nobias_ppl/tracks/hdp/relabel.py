@@ -1,75 +1,119 @@
 """Putting the components of a model's own variables in order, where the model cannot tell."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
+from pytensor.graph.replace import graph_replace
 
-from nobias_ppl.tracks.hdp.block import HDPBlock
+from nobias_ppl.inference.model_graph import parents
+from nobias_ppl.tracks.hdp.block import is_a
+from nobias_ppl.tracks.hdp.distributions import InitialStatesRV, StateWeightsRV, StickyTransitionsRV
+from nobias_ppl.tracks.hdp.track_likelihood import TrackRV
+from nobias_ppl.tracks.states.camera_states import curves
 from nobias_ppl.tracks.states.counting import MIN_SHARE
 
+_CHECKED_DRAWS, _CHECKED_LIKELIHOODS = 30, 4
 
-def relabel(model: pm.Model, hdp: HDPBlock, aligned: xr.DataTree, lag: bool) -> xr.Dataset:
-    """The posterior with the occupied components of each draw first, from slow to fast.
 
-    It is left as it is if components have priors or roles of their own: then their labels mean
-    something, and a draw in another order would be a draw of another model. With ``lag``, each
-    draw is described by the next draw's records.
+def _is_row(variable: Any) -> bool:
+    return any(is_a(variable, op) for op in (StateWeightsRV, InitialStatesRV, StickyTransitionsRV))
+
+
+def slot_dims(model: pm.Model, length: int) -> tuple[str, ...]:
+    """The named dimensions that run over the components.
+
+    They are those of the HDP's variables. Without one, they are all that have this length.
     """
-    posterior, records = aligned["posterior"].to_dataset(), aligned["components"].to_dataset()
-    records = records.isel(draw=np.minimum(records["draw"].data + lag, records.sizes["draw"] - 1))
-    component = model.named_vars_to_dims.get(hdp.weights.name, (None,))[0]
-    axes = {
-        name: [i for i, dim in enumerate(dims) if dim == component]
-        for name, dims in model.named_vars_to_dims.items()
-    }
-    axes |= {rv.name: [0] for rv in (hdp.weights, *hdp.initials)} | {
-        rv.name: [0, 1] for rv in hdp.transitions
-    }
-    if not _is_exchangeable(model, hdp, axes):
+    rows = [variable for variable in model.free_RVs if _is_row(variable)]
+    named = [dim for rv in rows for dim in model.named_vars_to_dims.get(rv.name, ()) if dim]
+    sized = [
+        dim for dim, values in model.coords.items() if values is not None and len(values) == length
+    ]
+    return tuple(dict.fromkeys(named if rows else sized))
+
+
+def relabel(model: pm.Model, aligned: xr.DataTree, dims: tuple[str, ...]) -> xr.Dataset:
+    """The posterior with each draw's occupied components first, from slow to fast.
+
+    It is left as it is unless the model gives every sorted draw the density of the draw itself.
+    Otherwise the labels mean something, and a draw in another order would be a draw of another
+    model. Deterministic variables are computed again.
+    """
+    posterior, order = aligned["posterior"].to_dataset(), _order(aligned)
+    length = order.shape[-1]
+    changed = np.argwhere((order != np.arange(length)).any(axis=-1))
+    if not len(changed) or any(variable.name not in posterior for variable in model.free_RVs):
         return posterior
-    variance = records["variance"].mean("axis").to_numpy()
-    frames = records["frames"].sum("likelihood")
-    empty = (frames < MIN_SHARE * frames.sum("component")).to_numpy()
-    in_use = records["n_components"].to_numpy()[..., None] if "n_components" in records else np.inf
-    order = np.lexsort(
-        (variance, empty, np.broadcast_to(np.arange(hdp.max_states) >= in_use, empty.shape))
+    moved, labelled = posterior.copy(), []
+    for variable in model.free_RVs:
+        values = posterior[variable.name].data
+        names = model.named_vars_to_dims.get(variable.name) or (None,) * variable.ndim
+        for axis, name in enumerate(names):
+            if values.shape[axis + 2] == length and (name is None or name in dims):
+                shape = [*order.shape[:2], *(-1 if a == axis else 1 for a in range(variable.ndim))]
+                values = np.take_along_axis(values, order.reshape(shape), axis + 2)
+                labelled.append(variable)
+        moved[variable.name] = posterior[variable.name].copy(data=values)
+
+    tracks = [rv for rv in model.observed_RVs if is_a(rv, TrackRV)]
+    others = [
+        x for x in (*model.basic_RVs, *model.potentials) if x not in tracks and not _is_row(x)
+    ]
+    # A Potential may be slack at most draws and bind at a few, so then each is checked.
+    every = set(labelled).intersection(parents(model, model.potentials))
+    vectors = [
+        rv for rv in model.free_RVs if is_a(rv, StickyTransitionsRV) and rv.owner.inputs[-1].ndim
+    ]
+    checks = (
+        (others + vectors, len(changed) if every else _CHECKED_DRAWS),
+        (tracks, _CHECKED_LIKELIHOODS),
     )
-    for name, array in posterior.data_vars.items():
-        values = array.to_numpy()
-        for axis in axes.get(name, []):
-            shape = [*order.shape[:2], *(-1 if a == axis else 1 for a in range(values.ndim - 2))]
-            values = np.take_along_axis(values, order.reshape(shape), axis + 2)
-        posterior[name] = array.copy(data=values)
-    return posterior
+    for factors, times in checks:
+        density = _evaluator(model, [_log_density(model, factor).sum() for factor in factors])
+        for at in changed[np.unique(np.linspace(0, len(changed) - 1, times).astype(int))]:
+            before, after = (np.sum(density(draws, tuple(at))) for draws in (posterior, moved))
+            if not abs(after - before) < 1e-6 + (2e-6 * abs(before) if factors is tracks else 0):
+                return posterior
+
+    derived = [x for x in model.deterministics if set(labelled).intersection(parents(model, [x]))]
+    compute = _evaluator(model, derived)
+    found = [compute(moved, at) for at in np.ndindex(order.shape[:2])] if derived else []
+    for variable, values in zip(derived, zip(*found, strict=True), strict=True):
+        old = posterior[variable.name]
+        moved[variable.name] = old.copy(data=np.reshape(values, old.shape))
+    return moved
 
 
-def _is_exchangeable(model: pm.Model, hdp: HDPBlock, axes: dict[str, list[int]]) -> bool:
-    """Whether the log density at a random point survives a cycle and a swap of the components."""
-    rng, length = np.random.default_rng(0), hdp.max_states
-    point = model.initial_point(random_seed=0)
-    names = {model.rvs_to_values[rv].name: rv for rv in model.free_RVs}
-    if hdp.n_states in model.free_RVs:
-        point[hdp.n_states.name] = np.array(length)
-    for name, variable in names.items():
-        if variable in hdp.variables:
-            point[name] = rng.dirichlet(np.ones(length), point[name].shape[:-1])
-        elif variable.dtype.startswith("float"):
-            change = 0.1 * rng.normal(size=point[name].shape[:1]).reshape(
-                (-1,) + (1,) * (point[name].ndim - 1)
-            )
-            change = change.reshape(()) if not point[name].ndim else change
-            transformed = model.rvs_to_transforms[variable] is not None
-            point[name] = np.asarray(
-                point[name] * np.exp(change) + change * (transformed or point[name].ndim < 3)
-            )
-    density = model.compile_logp(mode="FAST_COMPILE")
-    values = []
-    for order in (np.arange(length), np.roll(np.arange(length), 1), np.arange(length)[::-1]):
-        moved = dict(point)
-        for name, variable in names.items():
-            for axis in axes.get(variable.name, []):
-                if moved[name].shape[axis : axis + 1] != (length,):
-                    return False
-                moved[name] = np.take(moved[name], order, axis)
-        values.append(float(density(moved)))
-    return bool(np.isfinite(values).all() and np.ptp(values) < 1e-3 + 1e-7 * abs(values[0]))
+def _order(aligned: xr.DataTree) -> np.ndarray:
+    """(chain, draw, slot) the components in use from slow to fast, and then the empty ones."""
+    records = aligned["components"].to_dataset()
+    if "variance" in records:
+        frames = records["frames"].sum("likelihood")
+        unused = (frames < MIN_SHARE * frames.sum("slot")).data
+        return np.lexsort((records["variance"].mean("axis").data, unused))
+    first = records.isel(likelihood=0)
+    size = curves({str(k): v.data for k, v in first.items()}, float(first["frame_interval"][0, 0]))
+    slots = np.arange(records.sizes["slot"])
+    unused = slots >= records["n_components"].data[..., None]
+    return np.lexsort((np.where(unused, slots, size[..., -1]), unused))
+
+
+def _log_density(model: pm.Model, factor: Any) -> Any:
+    if factor in model.potentials:
+        return factor
+    value = model.rvs_to_values[factor] if factor in model.observed_RVs else factor.type()
+    density = pm.logp(factor, value, warn_rvs=False)
+    return density if factor in model.observed_RVs else graph_replace(density, {value: factor})
+
+
+def _evaluator(
+    model: pm.Model, tensors: list[Any]
+) -> Callable[[xr.Dataset, Any], list[np.ndarray]]:
+    """The tensors as a function of a posterior and the place of one of its draws."""
+    inputs = parents(model, tensors)
+    function = pytensor.function(inputs, tensors, mode="FAST_COMPILE", on_unused_input="ignore")
+    return lambda draws, at: function(*(draws[variable.name].data[at] for variable in inputs))

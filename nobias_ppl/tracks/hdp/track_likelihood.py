@@ -36,7 +36,6 @@ class TrackLikelihood(pm.Continuous):
     """A distribution that observes the displacements of its ``tracks``."""
 
     max_span = 1
-    max_length: int | None = None
 
     def __new__(cls, name: str, tracks: Tracks | Links, **parameters: Any) -> Any:
         links = cls.links_of(tracks)
@@ -45,21 +44,23 @@ class TrackLikelihood(pm.Continuous):
         return super().__new__(cls, name, links, observed=observed, size=(), **parameters)
 
     @classmethod
-    def draw_on(cls, links: Links, parameters: list[Any], **options: Any) -> Any:
+    def draw_on(
+        cls, links: Links, parameters: list[Any], props: tuple[Any, ...] = (), **options: Any
+    ) -> Any:
         """The random variable. Each set of links has an Op of its own."""
         if options.get("size") or options.get("shape"):
             raise UnsupportedModelError(
                 "Tracks have the shape of their data: give no size or shape."
             )
         rng = pt.random.shared_rng(seed=None)
-        return cls.rv_type(links)(*parameters, rng=rng, return_next_rng=True)[1]
+        return cls.rv_type(links, *props)(*parameters, rng=rng, return_next_rng=True)[1]
 
     @classmethod
     def links_of(cls, tracks: Tracks | Links) -> Links:
         """The displacements that this likelihood observes, in its order."""
         if isinstance(tracks, Links):
             return tracks
-        return Links.from_tracks(tracks, cls.max_span, cls.max_length)
+        return Links.from_tracks(tracks, cls.max_span)
 
 
 def observed_links(model: pm.Model, variable: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What the step methods for tracks share: turning their records into reported states."""
+"""What the step methods for tracks share: their records, and the groups that end a run."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,131 +8,174 @@ import pymc as pm
 import xarray as xr
 
 from nobias_ppl.inference.block_step import BlockStep
-from nobias_ppl.tracks.hdp.block import HDPBlock
-from nobias_ppl.tracks.hdp.relabel import relabel
+from nobias_ppl.tracks.hdp.relabel import relabel, slot_dims
 from nobias_ppl.tracks.links import Links
-from nobias_ppl.tracks.states.draws import Components, report_states
+from nobias_ppl.tracks.states.draws import PREFIX, find_states
 
-_SMOOTHED_DRAWS = 200
+Record = dict[str, Any]
+"""One draw's records by name, with the model's variables as ``model_NAME`` once a run has ended."""
+
+_SMOOTHED_DRAWS = 100
+_REPLICATES = 40
 _COUNT_ERROR = 0.05
-"""The largest standard error, between chains, of the probability of the reported count."""
+"""The largest standard error, between chains, of the probability of the reported states."""
+_MOST_TERMS, _FEWEST_DRAWS, _MOST_UNITS = 10_000_000, 100, 100_000
+_UNWATCHED = {"source", "membership", "uncounted_share", "rate", "msd", "n_switches", "step_share"}
 
 
 class TrackStep(BlockStep):
-    """Records each draw's components as stats, from which ``align`` finds the states.
+    """Records each draw's components as stats, from which ``find_states`` makes the states.
 
-    The result gains the groups ``states`` and ``components``, and ``tracks`` and ``steps`` too if
-    the model has one likelihood.
+    The result gains the groups ``states``, ``components``, ``hyperparameters``, ``log_likelihood``,
+    ``tracks``, ``steps`` and ``checks``. With several likelihoods, the last three end in ``_NAME``.
     """
 
     kind = "tracks"
     stats_dtypes_shapes: dict[str, Any]
-    records_lag = False
-    """Whether the records describe the point that a step receives, and not the one it returns."""
     sort_variables = True
     """Whether to put the components of the model's own variables in order, where that is sound."""
+    keep_order = False
+    """Whether the states are reported in the model's order."""
 
     def __init__(
         self,
         variables: list[Any],
         model: pm.Model,
-        hdp: HDPBlock,
-        links: list[Links],
-        records: dict[str, tuple[str, ...]],
+        likelihoods: list[Any],
+        max_states: int,
+        records: dict[str, dict[str, int]],
     ) -> None:
-        """``records`` gives the dimensions of each stat that describes the components."""
+        """``records`` gives the dimensions, with their lengths, of what describes a draw."""
         super().__init__(variables, model)
-        self.model, self.hdp, self.links, self._records = model, hdp, links, records
-        dims = links[0].tracks.dims
-        sizes = {"likelihood": len(links), "axis": dims, "other_axis": dims}
-        shapes = {k: tuple(sizes.get(d, hdp.max_states) for d in v) for k, v in records.items()}
+        self.model, self.likelihoods, self.n_labels = model, likelihoods, max_states
+        self.links: list[Links] = [likelihood.owner.op.links for likelihood in likelihoods]
+        self._intervals = np.array([links.tracks.frame_interval for links in self.links])
+        shapes = {name: tuple(dims.values()) for name, dims in records.items()}
+        shapes["frame_interval"] = self._intervals.shape
         self.stats_dtypes_shapes = {
             **self.stats_dtypes_shapes,
-            **{f"component_{k}": (np.dtype((float, shape)), []) for k, shape in shapes.items()},
+            **{PREFIX + name: (np.dtype((float, shape)), []) for name, shape in shapes.items()},
         }
         self.stats_dtypes = [{name: kind for name, (kind, _) in self.stats_dtypes_shapes.items()}]
-        component = model.named_vars_to_dims.get(hdp.weights.name, ())
-        self.label_dims = tuple(component)
+        self.label_dims = slot_dims(model, max_states)
 
-    def components(self, records: xr.Dataset) -> tuple[Components, bool]:
-        """The records in common form, and whether D differs by axis."""
-        raise NotImplementedError
+    def recorded(self, record: Record) -> dict[str, Any]:
+        """A draw's record as stats."""
+        return {PREFIX + k: v for k, v in (record | {"frame_interval": self._intervals}).items()}
 
     def probabilities(
-        self, draws: Iterator[tuple[dict[str, Any], np.ndarray]], n_states: int
+        self, draws: Iterator[tuple[Record, np.ndarray]], n_states: int, index: int = 0
     ) -> np.ndarray:
         """(links, n_states [+ 1]) mean probabilities, from records and their ``membership``."""
         raise NotImplementedError
 
+    def log_likelihoods(self, records: Iterator[Record], index: int = 0) -> Iterator[np.ndarray]:
+        """For each record, the log-likelihood of each piece of likelihood ``index``."""
+        return iter(())
+
+    def checks(
+        self, draws: Iterator[tuple[Record, np.ndarray]], index: int = 0
+    ) -> xr.Dataset | None:
+        """The data beside replicates of them, if the likelihood has such a check."""
+        return None
+
     def align(self, idata: xr.DataTree) -> xr.DataTree:
-        stats = idata["sample_stats"].to_dataset()
-        records = xr.Dataset(
-            {
-                k: (("chain", "draw", *dims), stats[f"component_{k}"].data)
-                for k, dims in self._records.items()
-            },
-            {"chain": stats["chain"], "draw": stats["draw"]},
-        )
-        components, by_axis = self.components(records)
-        states, label_free = report_states(components, self.links[0].tracks.frame_interval, by_axis)
-        stats = stats.drop_dims([dim for dim in stats.dims if str(dim).startswith("component_")])
-        stats = stats.drop_vars([name for name in stats if str(name).startswith("component_")])
-        groups = {name: group.to_dataset() for name, group in idata.children.items()}
-        groups |= {
-            "sample_stats": stats.assign(label_free),
-            "states": states,
-            "components": records,
-        }
-        return xr.DataTree.from_dict(groups)
+        names = [likelihood.name for likelihood in self.likelihoods]
+        return find_states(idata, names=names, keep_order=self.keep_order)
 
     def monitored(self, aligned: xr.DataTree) -> dict[str, np.ndarray]:
-        skipped = ("source", "membership", "uncounted_share", "rate")
-        found = {
-            str(k): v.to_numpy() for k, v in aligned["states"].data_vars.items() if k not in skipped
-        }
-        # Ranks are all that the diagnostics read, and the inverse of a dwell time is finite.
-        found["dwell_time"] = 1 / found["dwell_time"]
-        return found | {
-            k: aligned["sample_stats"][k].to_numpy() for k in ("mean_D", "mean_log_variance")
-        }
+        found = {}
+        for name, array in aligned["states"].data_vars.items():
+            if name not in _UNWATCHED and "draw" in array.dims:
+                # The diagnostics read only ranks, and the inverse of a dwell time is finite.
+                values = np.nan_to_num(1 / array.data if name == "dwell_time" else array.data)
+                # An effect that is nearly always off has an interval of zero, however it mixes.
+                found[str(name)] = values * ((values != 0).mean(axis=(0, 1)) > 0.025)
+        return found | {k: aligned["sample_stats"][k].data for k in ("mean_D", "mean_log_variance")}
 
     def agrees(self, aligned: xr.DataTree) -> bool:
-        chances = (aligned["sample_stats"]["n_states"] == aligned["states"].sizes["state"]).mean(
-            "draw"
-        )
-        error = float(chances.std(ddof=1)) / np.sqrt(len(chances)) if len(chances) > 1 else 0
-        return len(chances) == aligned["states"].sizes["chain"] and error <= _COUNT_ERROR
+        stats, states = aligned["sample_stats"], aligned["states"]
+        events = [stats["n_states"] == states.sizes["state"]]
+        events += [stats["reported"]] if "reported" in stats else []
+        chances = np.array([event.data.mean(axis=1) for event in events])
+        n_chains = chances.shape[1]
+        error = chances.std(axis=1, ddof=1).max() / np.sqrt(n_chains) if n_chains > 1 else 0
+        return n_chains == states.sizes["chain"] and error <= _COUNT_ERROR
 
     def finish(self, aligned: xr.DataTree) -> xr.DataTree:
-        interval = self.links[0].tracks.frame_interval
-        aligned["states"].attrs.update(max_states=self.hdp.max_states, frame_interval=interval)
-        if len(self.links) == 1:
-            [links] = self.links
-            aligned["tracks"] = links.tracks.to_dataset()
-            aligned["steps"] = self._steps(aligned, links)
-        if self.sort_variables:
-            aligned["posterior"] = relabel(self.model, self.hdp, aligned, self.records_lag)
+        self.label_steps(aligned, _SMOOTHED_DRAWS)
+        terms = {}
+        for index, likelihood in enumerate(self.likelihoods):
+            if (checks := self.checks(self._reported(aligned, _REPLICATES), index)) is not None:
+                aligned[self._group("checks", index)] = checks
+            if (found := self._log_likelihood(aligned, index)) is not None:
+                terms[likelihood.name] = found
+        if terms:
+            aligned["log_likelihood"] = xr.Dataset(terms)
+        posterior = aligned["posterior"].to_dataset()
+        if self.sort_variables and not self.keep_order:
+            aligned["posterior"] = posterior = relabel(self.model, aligned, self.label_dims)
+        small = [
+            name for name, x in posterior.data_vars.items() if x.ndim == 2 or name == "weights"
+        ]
+        aligned["hyperparameters"] = posterior[small]
         return aligned
 
-    def _steps(self, aligned: xr.DataTree, links: Links) -> xr.Dataset:
-        states, n_states = aligned["states"], aligned["states"].sizes["state"]
-        source = states["source"].to_numpy().ravel()
-        members = states["membership"].to_numpy().reshape(len(source), n_states, -1)
-        records = {
-            f"{prefix}{name}": array.data.reshape(-1, *array.shape[2:])
-            for prefix, group in (("", "components"), ("model_", "posterior"))
-            for name, array in aligned[group].data_vars.items()
-        }
-        # The more steps there are, the less the draws differ.
-        wanted = int(np.clip(_SMOOTHED_DRAWS * 1e4 / len(links.point), 10, _SMOOTHED_DRAWS))
-        chosen = np.unique(np.linspace(0, len(source) - 1, wanted).astype(int))
-        draws = (({k: v[source[i]] for k, v in records.items()}, members[i]) for i in chosen)
-        steps = links.span == 1
-        found = self.probabilities(draws, n_states)[steps].astype(np.float32)
-        variables = {
-            "probability": (("step", "state"), found[:, :n_states]),
-            "point": ("step", links.point[steps]),
-        }
-        if found.shape[1] > n_states:
-            variables["wrong_link"] = ("step", found[:, n_states])
-        return xr.Dataset(variables, {"state": states["state"]}, {"notes": "\n".join(links.notes)})
+    def label_steps(self, aligned: xr.DataTree, draws: int) -> None:
+        """Add each likelihood's tracks, and its steps' probabilities as a mean over some draws."""
+        n_states = aligned["states"].sizes["state"]
+        for index, links in enumerate(self.links):
+            # The more steps there are, the less the draws differ.
+            wanted = int(np.clip(draws * 1e4 / len(links.point), min(draws, 5), draws))
+            steps = links.span == 1
+            found = self.probabilities(self._reported(aligned, wanted), n_states, index)
+            found = found[steps].astype(np.float32)
+            variables = {
+                "probability": (("step", "state"), found[:, :n_states]),
+                "point": ("step", links.point[steps]),
+            }
+            if found.shape[1] > n_states:
+                variables["wrong_link"] = ("step", found[:, n_states])
+            aligned[self._group("tracks", index)] = links.tracks.to_dataset()
+            aligned[self._group("steps", index)] = xr.Dataset(
+                variables, {"state": np.arange(n_states)}, {"notes": "\n".join(links.notes)}
+            )
+
+    def _group(self, name: str, index: int) -> str:
+        return name if len(self.links) == 1 else f"{name}_{self.likelihoods[index].name}"
+
+    def _reported(self, aligned: xr.DataTree, wanted: int) -> Iterator[tuple[Record, np.ndarray]]:
+        """Some of the draws that the states are reported from, with their ``membership``."""
+        source, members = aligned["states"]["source"].data.ravel(), aligned["states"]["membership"]
+        chosen = np.linspace(0, len(source) - 1, wanted).astype(int)
+        members = members.data.reshape(len(source), *members.shape[2:])[chosen]
+        return zip(_records(aligned, source[chosen]), members, strict=True)
+
+    def _log_likelihood(self, aligned: xr.DataTree, index: int) -> xr.DataArray | None:
+        """A term for each track. Large fits keep fewer draws, and then pool neighbouring tracks."""
+        n_chains, n_draws = aligned["sample_stats"]["n_states"].shape
+        unit = self.links[index].track_of_piece
+        unit = unit // (unit[-1] // _MOST_UNITS + 1)
+        most = max(
+            _MOST_TERMS // sum(min(len(x.starts), _MOST_UNITS) for x in self.links), _FEWEST_DRAWS
+        )
+        draws = np.arange(0, n_draws, -(-n_chains * n_draws // most))
+        flat = (n_draws * np.arange(n_chains)[:, None] + draws).ravel()
+        pieces = self.log_likelihoods(_records(aligned, flat), index)
+        terms = np.array([np.bincount(unit, x).astype(np.float32) for x in pieces])
+        if not len(terms):
+            return None
+        coords = {"chain": np.arange(n_chains), "draw": draws}
+        dims = ("chain", "draw", f"{self.likelihoods[index].name}_track")
+        return xr.DataArray(terms.reshape(n_chains, len(draws), -1), coords, dims)
+
+
+def _records(aligned: xr.DataTree, draws: np.ndarray) -> Iterator[Record]:
+    """The records of some draws, which are numbered through all chains."""
+    arrays = {
+        f"{prefix}{name}": array.data.reshape(-1, *array.shape[2:])
+        for prefix, group in (("", "components"), ("model_", "posterior"))
+        if group in aligned.children
+        for name, array in aligned[group].data_vars.items()
+    }
+    return ({name: values[draw] for name, values in arrays.items()} for draw in draws)

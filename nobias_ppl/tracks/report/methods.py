@@ -16,7 +16,7 @@ def methods(summary: dict[str, Any], steps: Steps) -> str:
         f"{tracks.dims}-D, at {number(1000 * tracks.frame_interval, 4)} ms a frame) were analysed "
         f"with nobias_ppl {summary['package_version']}.",
         *(_paper(settings) if settings["model"] == "paper" else _camera(summary, steps)),
-        summary["counting_rule"],
+        summary.get("counting_rule", ""),
         _sampling(summary),
         "Estimates are posterior means with central 95% intervals, given the most probable number "
         "of states"

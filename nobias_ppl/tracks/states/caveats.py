@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from nobias_ppl.inference.diagnostics import MAX_RHAT, MIN_ESS
@@ -17,27 +16,26 @@ COUNTING_RULE = (
 _FEW_STEPS = 200
 
 
-def unresolved(draws: xr.Dataset, frame_interval: float) -> np.ndarray:
-    """(states,) whether a state moves too little, beside the noise, for its D to be measured."""
-    D = draws["D"].data
-    if "localization_error" not in draws:
-        return np.quantile(D, 0.025, axis=0) <= 0
-    relative = (
-        2
-        * frame_interval
-        * D.mean(axis=0)
-        / (np.mean(draws["localization_error"].data ** 2) + 1e-300)
-    )
-    return (relative < 0.05) | ((relative < 1) & (D.mean(axis=0) < 3 * D.std(axis=0)))
-
-
 def warnings(idata: xr.DataTree, summary: dict[str, Any]) -> list[str]:
     """Reasons to doubt the answer."""
     found, attrs, count = [], idata.attrs, summary["n_states"]
-    if not summary["converged"]:
+    if summary["fit_check"] and not summary["fit_check"]["passed"]:
+        misses = (
+            f"{check['description']} is {check['observed']:.3g}, where the model predicts "
+            f"{check['predicted']['lower']:.3g} to {check['predicted']['upper']:.3g}"
+            for check in summary["fit_check"]["checks"]
+            if not check["passed"]
+        )
+        found.append(
+            f"The fit check failed: {'; '.join(misses)}. The model misses something in these "
+            "tracks, so the number of states and the rates are less sure than their intervals say."
+        )
+    if "max_rhat" not in attrs:
+        found.append("Convergence was not judged, since the draws do not come from nb.sample.")
+    elif not summary["converged"]:
         mixed = attrs["max_rhat"] <= MAX_RHAT and attrs["min_ess_bulk"] >= MIN_ESS
         cause = (
-            "the chains disagree on the number of states"
+            "the chains disagree on the number or the kinds of states"
             if mixed
             else f"R-hat is {attrs['max_rhat']:.3f} (target {MAX_RHAT}) and the effective sample "
             f"size {attrs['min_ess_bulk']:.0f} (target {MIN_ESS}), "
@@ -47,7 +45,8 @@ def warnings(idata: xr.DataTree, summary: dict[str, Any]) -> list[str]:
             f"The run did not converge: {cause}. Run it with more --draws before relying on it."
         )
     limit = int(idata["states"].attrs["max_states"])
-    if summary["n_states_posterior"].get(str(limit), 0) > 0.1:
+    named = "price" in idata["components"] and not idata["components"]["price"].any()
+    if summary["n_states_posterior"].get(str(limit), 0) > 0.1 and not named:
         found.append(
             f"The states fill --max-states ({limit}), so the data may hold more. Raise it."
         )
@@ -75,6 +74,17 @@ def notes(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
                 f"State {k} is slower than the noise can resolve: read its D as at most "
                 f"{state['D']['upper']:.2g} µm²/s."
             )
+        if state.get("dwell_time_is_lower_bound") and len(summary["states"]) > 1:
+            found.append(
+                f"About {state['n_switches']} exits from state {k} were seen, too few to measure "
+                f"its dwell time: read it as at least {state['dwell_time']['lower'] or 0:.2g} s."
+            )
+    if "occupancy_corrected" in summary["states"][0]:
+        found.append(
+            "Corrected occupancies are shares of molecules, for a focal depth of "
+            f"{settings['focal_depth']:g} µm. They assume that molecules move freely along z, and "
+            "that short tracks were kept."
+        )
     if settings.get("model") == "paper" and (
         settings["exposure"],
         settings["localization_error"],
@@ -86,12 +96,11 @@ def notes(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
         found.append(
             f"Set aside {summary['outlier_share']['mean']:.2%} of the links as probably wrong."
         )
-    if "step_correlation" in summary["states"][0]:
+    if summary["stray_share"] and summary["stray_share"]["lower"] > 0:
         found.append(
-            "Neighbouring steps are more correlated than blur and noise explain. Each state has a "
-            "correlation of its own, and each D is an apparent one."
+            f"Set aside {summary['stray_share']['mean']:.2%} of the points as stray spots."
         )
-    elif (
+    if (
         summary["n_states"] == 1
         and settings.get("model") == "camera"
         and settings["exposure"] is None
@@ -101,7 +110,7 @@ def notes(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
             "With one state, the data fix D and σ² - D × exposure / 3, but not the localization "
             "error σ and the exposure apart. Give --exposure to narrow σ."
         )
-    if summary["uncounted_share"]["mean"] > 0.002:
+    if "uncounted_share" in summary and summary["uncounted_share"]["mean"] > 0.002:
         found.append(
             f"{summary['uncounted_share']['mean']:.1%} of the time is in components too small to "
             "count. It is added to the nearest state."

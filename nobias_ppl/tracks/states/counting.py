@@ -1,4 +1,6 @@
-"""The rule that says which of a draw's components count as states.
+"""The rule that says which of a draw's components count as states, under the paper's model.
+
+An HDP at a fixed truncation keeps empty and duplicate components, so it needs one.
 
 1. Components are one state if their step variances differ by less than a factor of 1.5, and by
    less than its square along each axis.
@@ -11,7 +13,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 DISTINCT_RATIO = 1.5
 MIN_SHARE = 0.01
@@ -84,19 +85,3 @@ def membership(grouping: Grouping, transition: np.ndarray) -> np.ndarray:
     system = np.eye(transition.shape[1]) - (1 - 1e-9) * passing * transition
     shares = np.linalg.solve(system, own * np.where(passing, 1e-9, 1.0))
     return (shares / shares.sum(axis=2, keepdims=True)).transpose(0, 2, 1)
-
-
-def match_states(log_variance: np.ndarray) -> np.ndarray:
-    """(draws, states) the order that best matches each draw's (states, dims) to the others'.
-
-    Sorting alone would swap states that have the same mean D and different axes.
-    """
-    order = np.tile(np.arange(log_variance.shape[1]), (len(log_variance), 1))
-    if np.ptp(log_variance, axis=2).max() < 1e-9:
-        return order
-    reference = log_variance[-1]
-    for _ in range(2):
-        costs = ((reference[:, None] - log_variance[:, None]) ** 2).sum(axis=-1)
-        order = np.array([linear_sum_assignment(cost)[1] for cost in costs])
-        reference = np.take_along_axis(log_variance, order[..., None], 1).mean(axis=0)
-    return order

@@ -1,139 +1,89 @@
-"""From the draws of components to aligned draws of the states that are reported."""
+"""From what a track step records to aligned draws of the states that are reported.
 
-from typing import NamedTuple
+``find_states`` reads nothing but the InferenceData, so it serves plain ``pm.sample`` too.
+"""
 
 import numpy as np
 import xarray as xr
 
-from nobias_ppl.tracks.data import AXES
-from nobias_ppl.tracks.states.counting import Grouping, group_components, match_states, membership
+from nobias_ppl.errors import InputError
+from nobias_ppl.tracks.states.camera_states import camera_states
+from nobias_ppl.tracks.states.paper_states import paper_states
 
-_Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
+PREFIX = "component_"
+"""What the name of each record starts with, among the sampler's statistics."""
+_SLOTS, _PAIRS = ("likelihood", "slot"), ("likelihood", "slot", "next_slot")
+_DIMS = {
+    "transition": _PAIRS,
+    "msd": (*_SLOTS, "node"),
+    "covariance": ("slot", "axis", "other_axis"),
+    "typical_noise": ("likelihood", "axis"),
+    "log_evidence": ("count",),
+    "frames": _SLOTS,
+    "frame_interval": ("likelihood",),
+}
 
 
-class Components(NamedTuple):
-    """What a track step records at each draw. Every array starts with (chain, draw).
+def find_states(
+    idata: xr.DataTree, *, names: list[str] | None = None, keep_order: bool = False
+) -> xr.DataTree:
+    """The result with the groups ``states`` and ``components``, from the draws of a track step.
 
-    Attributes:
-        variance: (..., components, dims) the step variance by which states are told apart.
-        D: (..., components, dims).
-        frames: (..., likelihoods, components) the frames in each, along one draw of the labels.
-        transition: (..., components, components).
-        per_state: other (..., components) quantities, to be averaged within a state.
-        shared: (...) quantities that carry no label.
+    A result that has its states is returned as it is. With several likelihoods, ``states`` pools
+    them by the time that each observes, and each also gets a group ``states_NAME``.
+
+    Args:
+        names: the likelihoods' names, in the model's order. By default they are numbered.
+        keep_order: list the states as the model does, and not from slow to fast.
     """
-
-    variance: np.ndarray
-    D: np.ndarray
-    frames: np.ndarray
-    transition: np.ndarray
-    per_state: dict[str, np.ndarray]
-    shared: dict[str, np.ndarray]
-
-
-def report_states(
-    components: Components, frame_interval: float, by_axis: bool
-) -> tuple[xr.Dataset, xr.Dataset]:
-    """The states at the most probable count, and the label-free quantities of every draw."""
-    shape = components.variance.shape[:2]
-    variance, D, frames, transition = (x.reshape(-1, *x.shape[2:]) for x in components[:4])
-    grouping = group_components(variance, frames.sum(axis=1), transition)
-    share = frames.sum(axis=1) / frames.sum(axis=(1, 2))[:, None]
-    label_free = {
-        "n_states": grouping.n_states,
-        "mean_D": (share * D.mean(axis=2)).sum(axis=1),
-        "mean_log_variance": (share * np.log(variance.mean(axis=2) + 1e-300)).sum(axis=1),
+    if "states" in idata.children:
+        return idata
+    stats = idata["sample_stats"].to_dataset() if "sample_stats" in idata.children else xr.Dataset()
+    recorded = [str(name) for name in stats if str(name).startswith(PREFIX)]
+    if not recorded:
+        raise InputError("This is not a fit of tracks: it has no states, and no records of them.")
+    is_camera = f"{PREFIX}kind" in recorded
+    records = xr.Dataset(
+        {
+            name.removeprefix(PREFIX): _labelled(
+                name.removeprefix(PREFIX), stats[name].data, is_camera
+            )
+            for name in recorded
+        },
+        {"chain": stats["chain"], "draw": stats["draw"]},
+    )
+    (pooled, *each), label_free = (
+        camera_states(records, keep_order) if is_camera else paper_states(records)
+    )
+    stats = stats.drop_vars(recorded)
+    stats = stats.drop_dims([dim for dim in stats.dims if str(dim).startswith(PREFIX)])
+    groups = {name: group.to_dataset() for name, group in idata.children.items()}
+    groups |= {"sample_stats": stats.assign(label_free), "states": pooled, "components": records}
+    groups |= {
+        f"states_{name}": x for name, x in zip(names or range(len(each)), each, strict=False)
     }
-    chains, source = _at_modal_count(grouping.n_states.reshape(shape))
-
-    def chosen(values: np.ndarray) -> np.ndarray:
-        return values.reshape(-1, *values.shape[2:])[source]
-
-    per_state, shared = (
-        {k: chosen(v) for k, v in x.items()} for x in (components.per_state, components.shared)
-    )
-    draws = Components(
-        variance[source], D[source], frames[source], transition[source], per_state, shared
-    )
-    found = _states(draws, Grouping(*(x[source] for x in grouping)), frame_interval, by_axis)
-    states = _dataset(found | {"source": ((), source)}, chains, shape[1])
-    count = np.arange(states.sizes["state"])
-    every = _dataset({k: ((), v) for k, v in label_free.items()}, list(range(shape[0])), shape[1])
-    return states.assign_coords(state=count, to_state=count), every
+    result = xr.DataTree.from_dict(groups)
+    result.attrs.update(idata.attrs)
+    return result
 
 
-def _at_modal_count(counts: np.ndarray) -> tuple[list[int], np.ndarray]:
-    """The chains that visit the most probable count, and the flat indices of their draws there.
-
-    Each chain's draws are repeated evenly to its full length. That keeps the arrays whole for
-    ArviZ, whose ESS allows for the repeats. A chain that hardly visits the count is left out.
-    """
-    length = counts.shape[1]
-    visits = [np.flatnonzero(chain == np.bincount(counts.ravel()).argmax()) for chain in counts]
-    chains = [c for c, found in enumerate(visits) if len(found) >= 0.05 * max(map(len, visits))]
-    picks = [c * length + visits[c][np.arange(length) * len(visits[c]) // length] for c in chains]
-    return chains, np.concatenate(picks)
+def _labelled(name: str, values: np.ndarray, is_camera: bool) -> tuple[tuple[str, ...], np.ndarray]:
+    """The camera step records for each likelihood, and the paper's step has only one."""
+    dims = _DIMS.get(name, (*_SLOTS, "axis")[0 if is_camera else 1 :])
+    dims = dims[1:] if name == "transition" and not is_camera else dims
+    return ("chain", "draw", *dims[: values.ndim - 2]), values
 
 
-def _dataset(variables: _Variables, chains: list[int], n_draws: int) -> xr.Dataset:
-    shaped = {
-        name: (("chain", "draw", *dims), values.reshape(len(chains), n_draws, *values.shape[1:]))
-        for name, (dims, values) in variables.items()
-    }
-    return xr.Dataset(shaped, {"chain": chains, "draw": np.arange(n_draws)})
+def states_group(idata: xr.DataTree, likelihood: str | None = None) -> xr.Dataset:
+    """The states of a fit, or those that one of its likelihoods sees."""
+    idata = find_states(idata)
+    own = [name.removeprefix("states_") for name in idata.children if name.startswith("states_")]
+    if likelihood is not None and own and likelihood not in own:
+        raise InputError(f"There is no likelihood {likelihood!r}. The fit has {own}.")
+    return idata[f"states_{likelihood}" if likelihood in own else "states"].to_dataset()
 
 
-def _states(draws: Components, grouping: Grouping, interval: float, by_axis: bool) -> _Variables:
-    """Every reported quantity, for draws of one count that lie along a single axis."""
-    pooled, member = draws.frames.sum(axis=1), membership(grouping, draws.transition)
-    own = member * (pooled * grouping.counted)[:, None]
-    order = match_states(np.log(own @ draws.variance / own.sum(axis=2, keepdims=True) + 1e-300))
-    mean_D = np.take_along_axis((own @ draws.D).mean(axis=2) / own.sum(axis=2), order, 1).mean(
-        axis=0
-    )
-    member, own = (
-        np.take_along_axis(x, order[:, np.argsort(mean_D), None], 1) for x in (member, own)
-    )
-    weights = own / own.sum(axis=2, keepdims=True)
-
-    # All the motion in a switch is the faster state's, though only part of the time is.
-    size = draws.variance.sum(axis=2)
-    faster = member * grouping.passing[:, None] * (weights @ size[..., None] > size[:, None])
-    motion = pooled[:, None] * faster / (faster.sum(axis=1, keepdims=True) + 1e-300)
-    D = (own + motion) @ draws.D / (own + pooled[:, None] * faster).sum(axis=2, keepdims=True)
-
-    state, pair = ("state",), ("state", "to_state")
-    time, matrix = draws.frames @ member.mT, weights @ draws.transition @ member.mT
-    rate, dwell_time = _kinetics(matrix, interval)
-    found: _Variables = {"D": (state, D.mean(axis=2))}
-    if by_axis:
-        found |= {f"D_{AXES[axis]}": (state, D[..., axis]) for axis in range(D.shape[2])}
-    if time.shape[1] > 1:
-        shares = time / time.sum(axis=2, keepdims=True)
-        found["occupancy_by_likelihood"] = (("likelihood", "state"), shares)
-    uncounted = pooled * ~(grouping.counted | grouping.passing)
-    return found | {
-        "occupancy": (state, time.sum(axis=1) / time.sum(axis=(1, 2))[:, None]),
-        "dwell_time": (state, dwell_time),
-        "transition_matrix": (pair, matrix),
-        "rate": (pair, rate),
-        **{k: (state, (weights * v[:, None]).sum(axis=2)) for k, v in draws.per_state.items()},
-        **{k: ((), v) for k, v in draws.shared.items()},
-        "uncounted_share": ((), uncounted.sum(axis=1) / pooled.sum(axis=1)),
-        "membership": (("state", "component"), member),
-    }
-
-
-def _kinetics(matrix: np.ndarray, frame_interval: float) -> tuple[np.ndarray, np.ndarray]:
-    """Rates per second and mean dwell times, if a molecule switches at most once in a frame."""
-    moves = matrix * (1 - np.eye(matrix.shape[1]))
-    leaving = moves.sum(axis=2)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        total = -np.log1p(-np.minimum(leaving, 1 - 1e-12)) / frame_interval
-        return moves * np.nan_to_num(total / leaving)[..., None], 1 / np.abs(total)
-
-
-def state_draws(idata: xr.DataTree) -> xr.Dataset:
+def state_draws(idata: xr.DataTree, likelihood: str | None = None) -> xr.Dataset:
     """All that is reported for each state, with the draws along one dimension, ``sample``."""
-    states = idata["states"].to_dataset().drop_vars(["source", "membership"])
+    states = states_group(idata, likelihood).drop_vars(["source", "membership"])
     return states.stack(sample=("chain", "draw"), create_index=False).transpose("sample", ...)

@@ -9,25 +9,30 @@ those that left earlier. For the same reason every step must count, however shor
 Switching leaves z even, so it needs no term of its own, and nor do unlinked points.
 """
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from scipy.special import erf
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.states.draws import state_draws
 
 _BOOTSTRAP_GROUPS = 1000
 
 
-def check_focal_depth(focal_depth: float) -> None:
-    if not 0 < focal_depth < np.inf:
+def check_focal_depth(focal_depth: float | str | None) -> None:
+    if focal_depth in (None, "none"):
+        return
+    if isinstance(focal_depth, str) or not 0 < (focal_depth or 0) < np.inf:
         raise InputError(
-            f"--focal-depth is {focal_depth:g}. Give a positive depth in µm, like 0.7."
+            f"--focal-depth is {focal_depth}. Give a positive depth in µm, like 0.7, or none."
         )
 
 
 def chance_of_staying(
-    D: np.ndarray, focal_depth: float, frame_interval: float, exposure: float = 0.0
+    D: np.ndarray, focal_depth: float, frame_interval: float, exposure: Any = 0.0
 ) -> np.ndarray:
     """Probability that a molecule anywhere in the slab is inside it one frame later."""
     # Blur averages the positions, which takes a third of the exposure from a step's duration.
@@ -47,12 +52,25 @@ def corrected_occupancy(idata: xr.DataTree, draws: xr.Dataset, focal_depth: floa
     check_focal_depth(focal_depth)
     tracks = Tracks.from_dataset(idata.children["tracks"])
     D = draws["D_z" if "D_z" in draws else "D"].transpose("sample", "state").to_numpy()
-    occupancy = draws["occupancy"].transpose("sample", "state").to_numpy()
-    # The draws say how uncertain the labels are. Which molecules were seen is chance as well.
-    counts = _resampled_step_counts(idata, tracks, len(D))
-    seen = counts * occupancy / occupancy.mean(axis=0)
-    shares = seen / chance_of_staying(D, focal_depth, tracks.frame_interval, tracks.exposure or 0)
+    exposure: Any = tracks.exposure or 0
+    if "step_share" in draws:
+        seen, exposure = draws["step_share"].data, draws["exposure"].data[:, None]
+        one_frame = draws["msd"].sel(lag=tracks.frame_interval, method="nearest").data
+        D = D * one_frame / (2 * tracks.frame_interval * draws["D"].data + 1e-300)
+    else:
+        # The draws say how uncertain the labels are. Which molecules were seen is chance as well.
+        occupancy = draws["occupancy"].transpose("sample", "state").to_numpy()
+        seen = _resampled_step_counts(idata, tracks, len(D)) * occupancy / occupancy.mean(axis=0)
+    shares = seen / chance_of_staying(D, focal_depth, tracks.frame_interval, exposure)
     return shares / shares.sum(axis=1, keepdims=True)
+
+
+def with_corrected_occupancy(idata: xr.DataTree, focal_depth: float) -> xr.Dataset:
+    """The group ``states``, with the shares of molecules as ``occupancy_corrected``."""
+    states = idata["states"].to_dataset()
+    shares = corrected_occupancy(idata, state_draws(idata), focal_depth)
+    occupancy = states["occupancy"]
+    return states.assign(occupancy_corrected=occupancy.copy(data=shares.reshape(occupancy.shape)))
 
 
 def _resampled_step_counts(idata: xr.DataTree, tracks: Tracks, n_samples: int) -> np.ndarray:

@@ -9,10 +9,21 @@ import xarray as xr
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.data import AXES, Tracks
-from nobias_ppl.tracks.states import caveats
-from nobias_ppl.tracks.states.draws import state_draws
+from nobias_ppl.tracks.states import caveats, quantities
+from nobias_ppl.tracks.states.draws import find_states, state_draws
+from nobias_ppl.tracks.states.fit_verdict import fit_verdict
 
-_PER_STATE = ("D", "D_x", "D_y", "D_z", "occupancy", "dwell_time", "step_correlation")
+_PER_STATE = (
+    *("D", "D_x", "D_y", "D_z", "occupancy", "dwell_time", "step_correlation"),
+    *("occupancy_corrected", "K", "exponent", "radius", "speed", "spread", "apparent_D"),
+    "state_localization_error",
+)
+_SHARED = (
+    *("localization_error", "exposure", "outlier_share", "stray_share", "error_spread"),
+    *("bleaching_rate", "focal_depth"),
+)
+_BOUNDS = {"mean": "", "lower": "_lower", "upper": "_upper"}
+_PRICE_FACTORS = (0.1, 0.3, 1, 3, 10)
 
 
 def estimate(draws: np.ndarray) -> dict[str, float | None]:
@@ -22,19 +33,18 @@ def estimate(draws: np.ndarray) -> dict[str, float | None]:
     return {name: float(x) if np.isfinite(x) else None for name, x in figures.items()}
 
 
-def _draws(idata: xr.DataTree) -> xr.Dataset:
-    if "states" not in idata.children:
-        raise InputError("This is not a fit of tracks from nb.fit_tracks or nb.sample.")
-    return state_draws(idata)
+def _where_defined(draws: np.ndarray) -> dict[str, float | None] | None:
+    """The estimate of a quantity that is NaN where it has no meaning, unless that is in most."""
+    defined = draws[~np.isnan(draws)]
+    return estimate(defined) if 2 * len(defined) > len(draws) else None
 
 
-def _states(idata: xr.DataTree) -> list[dict[str, Any]]:
-    draws = _draws(idata)
-    unresolved = caveats.unresolved(draws, idata["states"].attrs["frame_interval"])
+def _states(draws: xr.Dataset) -> list[dict[str, Any]]:
+    unresolved = quantities.D_is_upper_bound(draws, draws.attrs["frame_interval"])
     states = []
     for k in range(draws.sizes["state"]):
         state: dict[str, Any] = {
-            name: estimate(draws[name].data[:, k]) for name in _PER_STATE if name in draws
+            name: _where_defined(draws[name].data[:, k]) for name in _PER_STATE if name in draws
         }
         # The mean of 1 / rate is ruled by its far tail, and is infinite if no exit was seen.
         with np.errstate(divide="ignore"):
@@ -44,28 +54,57 @@ def _states(idata: xr.DataTree) -> list[dict[str, Any]]:
         if unresolved[k]:
             for name in (name for name in state if name in ("D", "D_x", "D_y", "D_z")):
                 state[name]["lower"] = 0.0
+        if "n_switches" in draws:
+            state["dwell_time_is_lower_bound"] = bool(
+                quantities.dwell_time_is_lower_bound(draws)[k]
+            )
+            state["n_switches"] = round(float(draws["n_switches"].data[:, k].mean()))
+            if state["dwell_time_is_lower_bound"]:
+                state["dwell_time"]["upper"] = None
+        if "motion" in draws.coords:
+            chances = draws["motion_probability"].isel(state=k).to_series().to_dict()
+            state |= {"motion": str(draws["motion"].data[k]), "motion_probabilities": chances}
         states.append(state)
     return states
 
 
-def summarize(idata: xr.DataTree) -> pd.DataFrame:
-    """One row for each state, slowest first: means, with the ends of 95% intervals."""
+def summarize(idata: xr.DataTree, likelihood: str | None = None) -> pd.DataFrame:
+    """One row for each state, slowest first: means, with the ends of 95% intervals.
+
+    Args:
+        likelihood: in a model with several, the name of the one to describe. By default they are
+            pooled, each by the time that it observes.
+    """
     rows = []
-    for state in _states(idata):
+    for state in _states(state_draws(idata, likelihood)):
         row: dict[str, Any] = {}
         for name, value in state.items():
-            if isinstance(value, dict):
-                mean, lower, upper = (np.inf if x is None else x for x in value.values())
-                row |= {name: mean, f"{name}_lower": lower, f"{name}_upper": upper}
-            else:
-                row[name] = value
+            if name not in _PER_STATE:
+                parts = value if isinstance(value, dict) else None
+                row |= {f"{name}_{k}": x for k, x in parts.items()} if parts else {name: value}
+                continue
+            for bound, suffix in _BOUNDS.items():
+                figure = np.nan if value is None else value[bound]
+                row[name + suffix] = np.inf if figure is None else figure
         rows.append(row)
     return pd.DataFrame(rows).rename_axis("state")
 
 
-def step_table(idata: xr.DataTree) -> pd.DataFrame:
-    """One row for each step: where it starts, its likeliest state, and each one's probability."""
-    tracks, steps = Tracks.from_dataset(idata["tracks"]), idata["steps"]
+def step_table(idata: xr.DataTree, likelihood: str | None = None) -> pd.DataFrame:
+    """One row for each step: where it starts, its likeliest state, and each one's probability.
+
+    Args:
+        likelihood: in a model with several, the name of the one whose steps are wanted.
+    """
+    suffix = "" if "steps" in idata.children else f"_{likelihood}"
+    if f"steps{suffix}" not in idata.children:
+        names = [
+            name.removeprefix("steps_") for name in idata.children if name.startswith("steps_")
+        ]
+        raise InputError(
+            f"Give one of the likelihoods {names}." if names else "Only nb.sample labels the steps."
+        )
+    tracks, steps = Tracks.from_dataset(idata[f"tracks{suffix}"]), idata[f"steps{suffix}"]
     point, probability = steps["point"].to_numpy(), steps["probability"].to_numpy()
     track = tracks.track_of_point[point]
     columns = {
@@ -86,36 +125,62 @@ def _matrix(draws: xr.DataArray, name: str) -> dict[str, Any]:
     return {name: draws.data.mean(axis=0).tolist(), f"{name}_lower": lower, f"{name}_upper": upper}
 
 
+def _count_by_price(records: xr.Dataset) -> list[dict[str, Any]] | None:
+    """The count that the warm-up's approximate evidence favours, at other prices of a state."""
+    if "price" not in records or not (price := float(records["price"][0, 0])):
+        return None
+    evidence = records["log_evidence"].data[0, 0]
+    counts, rows = 1 + np.flatnonzero(np.isfinite(evidence)), []
+    for factor in _PRICE_FACTORS:
+        best = int(counts[np.argmax(evidence[counts - 1] - (factor - 1) * price * counts)])
+        rows.append({"price": factor * price, "n_states": best, "or_more": best == counts.max()})
+    return rows
+
+
 def summary_dict(idata: xr.DataTree) -> dict[str, Any]:
     """What ``summary.json`` says of the fit. docs/results.md describes each field."""
-    draws, attrs = _draws(idata), idata.attrs
+    idata = find_states(idata)
+    draws, attrs = state_draws(idata), idata.attrs
+    settings = json.loads(attrs.get("settings", "{}"))
     counts, times = np.unique(idata["sample_stats"]["n_states"], return_counts=True)
-    shared = ("localization_error", "exposure", "outlier_share", "uncounted_share")
+    shares = draws["occupancy_corrected" if "occupancy_corrected" in draws else "occupancy"].data
+    slow_below = settings.get("slow_below", quantities.SLOW_BELOW)
+    headline = quantities.slow_and_mobile(draws, shares, slow_below)
+    sometimes = (name for name in ("localization_error_z", "uncounted_share") if name in draws)
+    max_rhat = attrs.get("max_rhat", np.nan)
     summary = {
-        "converged": bool(attrs["converged"]),
+        "converged": bool(attrs.get("converged")),
         "n_states": draws.sizes["state"],
         "n_states_posterior": {
             str(k): float(p) for k, p in zip(counts, times / times.sum(), strict=True)
         },
-        "states": _states(idata),
+        "count_by_price": _count_by_price(idata["components"].to_dataset()),
+        "states": _states(draws),
+        **{name: _where_defined(values) for name, values in headline.items()},
         **_matrix(draws["transition_matrix"], "transition_matrix"),
         **_matrix(draws["rate"], "rates"),
-        **{name: estimate(draws[name].data) if name in draws else None for name in shared},
-        "counting_rule": caveats.COUNTING_RULE,
+        **{
+            name: _where_defined(draws[name].data) if name in draws else None
+            for name in (*_SHARED, *sometimes)
+        },
+        "fit_check": fit_verdict(idata["checks"].to_dataset())
+        if "checks" in idata.children
+        else None,
         "diagnostics": {
-            "max_rhat": float(attrs["max_rhat"]) if np.isfinite(attrs["max_rhat"]) else None,
-            "min_ess_bulk": float(attrs["min_ess_bulk"]),
-            "sweeps": int(attrs["sweeps"]),
-            "sampling_seconds": float(attrs["sampling_seconds"]),
+            "max_rhat": float(max_rhat) if np.isfinite(max_rhat) else None,
+            "min_ess_bulk": float(attrs.get("min_ess_bulk", 0)),
+            "sweeps": int(attrs.get("sweeps", 0)),
+            "sampling_seconds": float(attrs.get("sampling_seconds", 0)),
         },
     }
-    notes = []
+    if "uncounted_share" in draws:
+        summary["counting_rule"] = caveats.COUNTING_RULE
+    notes, warnings = [], []
     if "steps" in idata.children:
-        notes = [
-            *Tracks.from_dataset(idata["tracks"]).notes,
-            *idata["steps"].attrs["notes"].splitlines(),
-        ]
+        tracks = Tracks.from_dataset(idata["tracks"])
+        notes = [*tracks.notes, *idata["steps"].attrs["notes"].splitlines()]
+        warnings = list(tracks.warnings)
     return summary | {
-        "warnings": caveats.warnings(idata, summary),
-        "notes": notes + caveats.notes(summary, json.loads(attrs["settings"])),
+        "warnings": warnings + caveats.warnings(idata, summary),
+        "notes": notes + caveats.notes(summary, settings),
     }

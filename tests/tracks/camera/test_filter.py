@@ -1,212 +1,273 @@
-"""The camera likelihood against dense Gaussians, and its fast kernel against float64."""
+"""The camera filter against dense Gaussians, enumeration, quadrature and differences."""
 
-import itertools
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
-import pymc as pm
 import pytest
-from scipy import stats
-from scipy.special import logsumexp
+from scipy import integrate, special, stats
 
-import nobias_ppl as nb
-from nobias_ppl.tracks.camera.kernels.moments import Camera
-from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera
-from nobias_ppl.tracks.camera.kernels.reference_filter import run_filter
+from nobias_ppl.tracks.camera.kernels.memory_modes import NODES
+from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera, Value
+from nobias_ppl.tracks.camera.track_ends import TrackEnds
 from nobias_ppl.tracks.links import Links
-from tests.tracks.small import Z_LIMIT, random_walks
+from nobias_ppl.tracks.motion import CUSTOM, MOTIONS, Motion, confined
+from tests.tracks.small import Z_LIMIT, tracks_from
+
+INTERVAL = 0.5
 
 
-def blurred_covariance(frames, variances, exposure, noise):
-    """The covariance of displacements, integrated from Brownian motion on a fine time grid.
-
-    ``variances`` holds λ for each frame, and each point is the mean position during its exposure.
-    """
-    fine = 2000
-    time = (np.arange(len(variances) * fine) + 0.5) / fine
-    reach = np.clip((frames[:, None] + exposure - time) / max(exposure, 1e-12), 0, 1)
-    points = reach * np.repeat(variances, fine) / fine @ reach.T + np.diag(noise)
-    difference = np.diff(np.eye(len(frames)), axis=0)
-    return difference @ points @ difference.T
+def packed(tracks, groups=None, nodes=0, ends=False):
+    links = Links.from_tracks(tracks, max_span=11)
+    found = TrackEnds.of(links) if ends else None
+    return PackedCamera(links, links.displacement, groups or (tracks.dims,), nodes, found)
 
 
-def packed(links):
-    return PackedCamera(links.displacement, links.starts, links.span, links.noise, links.floor)
+def value_of(data, states=1, factors=None, **named):
+    named = {"initial": 1, "transition": 1} | named
+    return Value(states, data.layout(states).pack(named), factors)
 
 
-@pytest.mark.parametrize("exposure", [0.0, 0.3, 1.0])
-def test_one_state_is_a_dense_gaussian(exposure):
-    frames, D = np.array([0, 1, 2, 4, 5, 9, 10]), np.array([0.7, 1.9])
-    errors = np.random.default_rng(0).uniform(0.2, 1, (7, 2))
-    tracks = random_walks([6], frames=[frames], errors=errors)
-    with pm.Model() as model:
-        nb.CameraTracks(
-            "steps",
-            tracks,
-            initial=[1],
-            transition=[[1]],
-            D=D[None],
-            localization_error=0.4,
-            exposure=0.5 * exposure,
-        )
-    median = np.median(np.append(errors[1:], errors[:-1]))
-    expected = sum(
-        stats.multivariate_normal(
-            cov=blurred_covariance(
-                frames, np.full(11, D[a]), exposure, (0.4 * errors[:, a] / median) ** 2
-            )
-        ).logpdf(np.diff(tracks.positions[:, a]))
-        for a in range(2)
+def disc(t, D, radius):
+    roots = special.jnp_zeros(1, 400)
+    modes = np.exp(-np.multiply.outer(t, roots**2) * D / radius**2)
+    return radius**2 / 2 * (1 - modes @ (8 / (roots**2 * (roots**2 - 1))))
+
+
+CURVES = {
+    "brownian": ({"D": 0.7}, lambda t: 1.4 * t),
+    "subdiffusive": ({"kind": 1, "D": 1, "exponent": 0.4}, lambda t: (t / INTERVAL) ** 0.4),
+    "superdiffusive": ({"kind": 1, "D": 1, "exponent": 1.6}, lambda t: (t / INTERVAL) ** 1.6),
+    "tight corral": ({"kind": 2, "D": 1, "radius": 1}, lambda t: disc(t, 1, 1)),
+    "wide corral": ({"kind": 2, "D": 1, "radius": 3}, lambda t: disc(t, 1, 3)),
+    "directed": ({"kind": 3, "D": 0.5, "speed": 5}, lambda t: t + 12.5 * t**2),
+    "custom": ({"kind": CUSTOM, "D": 1}, lambda t: 0.3 * t + 2 * -np.expm1(-t / 2)),
+}
+
+
+def dense_covariance(curve, frames, exposure, errors):
+    """Of the links along one axis, by integrating the curve over both exposures."""
+
+    nodes, weights = np.polynomial.legendre.leggauss(40)
+    u, lags = (nodes + 1) / 2, INTERVAL * np.arange(frames.max() + 1)[:, None]
+    table = (curve(abs(lags + u * exposure)) + curve(abs(lags - u * exposure))) @ (
+        weights * (1 - u) / 2
     )
-    assert model.compile_logp(mode="FAST_COMPILE")({}) == pytest.approx(expected, abs=1e-4)
+    points = np.diag(errors**2) - table[abs(frames[:, None] - frames)] / 2
+    return np.diff(np.diff(points, axis=0), axis=1)
 
 
-def frame_state_camera(initial, transition, variances, exposure, error):
-    """The ``switch_time`` at which states change only on the boundaries of frames."""
-    time = (1 - 5 * exposure / 6) / (1 - 2 * exposure / 3)
-    return Camera(
-        initial,
-        transition,
-        variances[:, None] * np.ones(2),
-        np.zeros(len(initial)),
-        error,
-        exposure,
-        time,
-        0.0,
-        1.0,
-    )
-
-
-def path_log_likelihood(steps, path, variances, exposure, error):
-    covariance = blurred_covariance(
-        np.arange(len(path)), variances[list(path)], exposure, np.full(len(path), error**2)
-    )
-    return stats.multivariate_normal(cov=covariance).logpdf(steps.T).sum()
-
-
-def test_a_known_path_of_states_is_a_dense_gaussian():
-    links, variances = Links.from_tracks(random_walks([6])), np.array([0.2, 3.0, 0.9])
-    camera = frame_state_camera(np.eye(3)[0], np.roll(np.eye(3), 1, axis=1), variances, 0.8, 0.3)
-    expected = path_log_likelihood(links.displacement, np.arange(7) % 3, variances, 0.8, 0.3)
-    assert packed(links).total(camera) == pytest.approx(expected, abs=1e-4)
-
-
-def test_collapsing_stays_close_to_the_sum_over_paths():
-    """The one approximation, for states 30-fold apart under full blur and noise."""
-    variances, transition = np.array([0.1, 3.0]), np.array([[0.9, 0.1], [0.1, 0.9]])
-    camera = frame_state_camera(np.full(2, 0.5), transition, variances, 1.0, 0.2)
-    links = Links.from_tracks(random_walks([4] * 40))
-    steps, ours = run_filter(
-        camera, 0.0, links.starts, links.span, links.noise, np.random.default_rng(0)
-    )
-    paths = list(itertools.product(range(2), repeat=5))
-    prior = [np.log(0.5 * transition[path[:-1], path[1:]].prod()) for path in paths]
-    exact = [
-        logsumexp(
-            [
-                p + path_log_likelihood(track, path, variances, 1.0, 0.2)
-                for p, path in zip(prior, paths, strict=True)
-            ]
-        )
-        for track in steps.reshape(-1, 4, 2)
-    ]
-    assert np.abs(ours - exact).mean() / 4 < 0.01
-
-
-def ragged(dims, states=3):
-    rng = np.random.default_rng(1)
-    lengths = rng.geometric(0.15, 70)
-    frames = [np.cumsum(rng.choice([1, 2, 5], n + 1, p=[0.8, 0.15, 0.05])) for n in lengths]
-    errors = rng.uniform(0.5, 2, (lengths.sum() + 70, dims))
-    links = Links.from_tracks(
-        random_walks(lengths, dims, scales=(0.3, 1, 3), frames=frames, errors=errors), max_span=11
-    )
-    transition = 0.7 * np.eye(states) + 0.3 * rng.dirichlet(np.ones(states), states)
-    variance = np.geomspace(0.1, 9, states)[:, None] * rng.uniform(0.5, 2, (states, dims))
-    return links, Camera(
-        rng.dirichlet(np.ones(states)),
-        transition,
-        variance,
-        np.linspace(-1, 1, states),
-        0.3,
-        0.6,
-        0.7,
-        0.02,
-        8.0,
-    )
-
-
-def reference(links, camera):
-    return run_filter(
-        camera, links.floor, links.starts, links.span, links.noise, links.displacement
-    )[1]
+@pytest.mark.parametrize("exposure", [0, 0.3, 0.5])
+@pytest.mark.parametrize("name", CURVES)
+def test_one_state_is_the_dense_gaussian_with_gaps_and_errors(name, exposure):
+    rng, (named, curve) = np.random.default_rng(0), CURVES[name]
+    frames = np.delete(np.arange(70), [5, 20, 21, 22, 41])
+    errors = rng.uniform(0.1, 0.4, len(frames))
+    covariance = dense_covariance(curve, frames, exposure, errors)
+    law = stats.multivariate_normal(cov=covariance)
+    links = law.rvs((20, 2), random_state=rng)
+    paths = [np.vstack([[0, 0], steps.T.cumsum(axis=0)]) for steps in links]
+    tracks = tracks_from(paths, [frames] * 20, errors=np.tile(errors[:, None], (20, 2)))
+    data = packed(tracks, nodes=len(NODES) * (name == "custom"))
+    if name == "custom":
+        named = named | {"msd": curve(np.array([h * INTERVAL + u * exposure for h, u in NODES]))}
+    typical = np.median(np.append(errors[1:], errors[:-1]))
+    found = data.by_piece(value_of(data, **named, exposure=exposure, localization_error=typical))
+    # A few modes stand for the curve, but Brownian and directed motion need no more.
+    exact = name in ("brownian", "directed")
+    wanted = law.logpdf(links).sum(axis=1)
+    np.testing.assert_allclose(found, wanted, atol=0.005 if exact else 0.4)
+    assert abs(np.mean(found - wanted)) < 0.001 * len(covariance)
 
 
 @pytest.mark.parametrize("dims", [1, 2, 3])
-def test_lanes_match_float64_and_so_does_the_gradient(dims):
-    links, camera = ragged(dims)
-    data, rng = packed(links), np.random.default_rng(2)
-    np.testing.assert_allclose(data.by_piece(camera), reference(links, camera), atol=1e-4)
-    weights = rng.uniform(size=len(links.starts) - 1)
-    gradient = data.with_gradient(camera, weights)[1]
-    for name, value in camera._asdict().items():
-        change = 1e-5 * value * rng.normal(size=np.shape(value))
-        up, down = (
-            weights @ reference(links, camera._replace(**{name: value + sign * change}))
-            for sign in (1, -1)
-        )
-        change = change / value if name in ("initial", "transition") else change
-        assert np.sum(getattr(gradient, name) * change) == pytest.approx(
-            (up - down) / 2, rel=2e-3, abs=1e-9
-        ), name
+def test_a_corral_starts_free_and_ends_uniform(dims):
+    motion = Motion(D=0.3, exponent=1, radius=2, speed=0)
+    assert confined(1e-7, motion, 1, dims) == pytest.approx(2 * 0.3 * 1e-7, rel=1e-3)
+    assert confined(1e4, motion, 1, dims) == pytest.approx(2 * 2**2 / (dims + 2))
 
 
-@pytest.mark.parametrize("wrong_share", [0.0, 0.02])
-def test_an_outlier_of_a_thousand_deviations(wrong_share):
-    links, camera = ragged(2)
-    # With wrong links switched off, the floor of exp is felt on the link after such an outlier.
-    links.displacement[5 if wrong_share else links.starts[1] - 1] = 3000
-    camera = camera._replace(wrong_share=wrong_share, wrong_scale=8.0 if wrong_share else 1.0)
+def test_axes_have_their_own_D_and_noise():
+    rng, frames = np.random.default_rng(0), np.arange(12)
+    path, D, errors = rng.normal(size=(12, 3)).cumsum(axis=0), [0.5, 0.5, 2], [0.2, 0.2, 0.6]
+    data = packed(tracks_from([path]), (2, 1))
+    wanted = sum(
+        stats.multivariate_normal(
+            cov=dense_covariance(lambda t, d=d: 2 * d * t, frames, 0.4, np.full(12, error))
+        ).logpdf(np.diff(axis))
+        for axis, d, error in zip(path.T, D, errors, strict=True)
+    )
+    found = data.total(value_of(data, D=D, localization_error=errors, exposure=0.4))
+    assert found == pytest.approx(wanted, abs=1e-3)
+
+
+def switching_covariance(D_of_time, n_links, exposure, error):
+    """Of the links, where time runs in frames from the start of the first exposure."""
+    times = (np.arange(600 * (n_links + 1)) + 0.5) / 600
+    reached = np.clip(
+        (np.arange(n_links + 1)[:, None] + exposure - times) / (exposure + 1e-9), 0, 1
+    )
+    points = reached * 2 * D_of_time(times) * INTERVAL / 600 @ reached.T
+    return np.diff(np.diff(points + error**2 * np.eye(n_links + 1), axis=0), axis=1)
+
+
+@pytest.mark.parametrize(("exposure", "on_boundary"), [(0, 1), (1, 1), (1, 0), (0.4, 0)])
+def test_two_states_are_near_the_sum_over_paths_and_switch_times(exposure, on_boundary):
+    D, initial, transition = np.array([0.1, 3]), [0.4, 0.6], np.array([[0.9, 0.1], [0.2, 0.8]])
+    moments = [1 - exposure] if on_boundary else (np.arange(6) + 0.5) / 6
+    paths = []
+    for states in map(np.array, product(range(2), repeat=4)):
+        changes = np.flatnonzero(np.diff(states))
+        chance = initial[states[0]] * transition[states[:-1], states[1:]].prod()
+        for times in product(moments, repeat=len(changes)):
+            edges = changes + exposure + np.array(times)
+            visited = states[np.append(0, changes + 1)]
+            covariance = switching_covariance(
+                lambda t, e=edges, v=visited: D[v[np.searchsorted(e, t)]], 3, exposure, 0.15
+            )
+            paths.append((chance / len(moments) ** len(changes), covariance))
+    rng, chances = np.random.default_rng(0), np.array([chance for chance, _ in paths])
+    roots = np.linalg.cholesky([covariance for _, covariance in paths])
+    links = roots[rng.choice(len(paths), 2000, p=chances)] @ rng.normal(size=(2000, 3, 2))
+    wanted = special.logsumexp(
+        [stats.multivariate_normal(cov=c).logpdf(links.mT).sum(axis=1) for _, c in paths],
+        b=chances[:, None],
+        axis=0,
+    )
+    data = packed(tracks_from([np.vstack([[0, 0], x.cumsum(axis=0)]) for x in links]))
+    named = {"initial": initial, "transition": transition, "D": D[:, None]}
+    named |= {"exposure": exposure * INTERVAL, "on_boundary": on_boundary}
+    found = data.by_piece(value_of(data, 2, **named, localization_error=0.15))
+    assert abs(np.mean(wanted - found)) / 3 < 0.005
+    assert np.std(wanted - found) < 0.15
+
+
+@pytest.mark.parametrize("name", ["spread", "error_spread"])
+def test_a_level_is_near_its_integral(name):
+    rng, frames, levels = np.random.default_rng(0), np.arange(31), np.linspace(-4, 4, 81)
+
+    def covariance(level):
+        factor = np.exp(0.5 * level)
+        D, error = (factor, 0.2) if name == "spread" else (0.05, factor)
+        return switching_covariance(lambda t: D, 30, 0.5, error)
+
+    links = np.array(
+        [rng.multivariate_normal(frames[1:] * 0, covariance(x), 2) for x in rng.normal(size=200)]
+    )
+    table = [stats.multivariate_normal(cov=covariance(x)).logpdf(links).sum(axis=1) for x in levels]
+    wanted = special.logsumexp(table, b=0.1 * stats.norm.pdf(levels)[:, None], axis=0)
+    data = packed(tracks_from([np.vstack([[0, 0], x.T.cumsum(axis=0)]) for x in links]))
+    named = {"exposure": 0.25, "D": 1, "localization_error": 0.2}
+    named |= {} if name == "spread" else {"D": 0.05, "localization_error": 1}
+    found = data.by_piece(value_of(data, **named, **{name: 0.5}))
+    without = data.by_piece(value_of(data, **named))
+    assert abs(np.mean(wanted - found)) < 0.1 * np.mean(wanted - without)
+
+
+def test_a_stray_spot_is_bridged_like_a_gap():
+    path = np.random.default_rng(0).normal(size=(9, 2)).cumsum(axis=0)
+    spoilt, kept = path.copy(), np.arange(9) != 4
+    spoilt[4] += 40
+    named = {"D": 1, "localization_error": 0.3, "exposure": 0.4, "outlier_scale": 50}
+    whole, bridged = (
+        packed(tracks_from([spoilt])),
+        packed(tracks_from([path[kept]], [np.flatnonzero(kept)])),
+    )
+    stray = np.log(1e-3) + stats.norm(0, 50).logpdf(spoilt[4] - spoilt[3]).sum()
+    value = value_of(whole, **named, stray_share=1e-3)
+    wanted = bridged.total(value_of(bridged, **named)) + stray + 7 * np.log1p(-1e-3)
+    assert whole.total(value) == pytest.approx(wanted, abs=0.01)
     np.testing.assert_allclose(
-        packed(links).by_piece(camera), reference(links, camera), rtol=1e-5, atol=1e-4
+        whole.probabilities(value)[:, 1], np.isin(range(8), (3, 4)), atol=0.01
     )
 
 
-def test_label_probabilities_are_calibrated_against_their_draws_and_the_prior():
-    links, camera = ragged(2)
-    data, rng = packed(links), np.random.default_rng(3)
-    expected = links.span @ data.probabilities([(camera, np.eye(3))], 3)[:, :3]
-    drawn = np.array([data.draw_frames(camera, rng) for _ in range(2000)])
-    assert np.abs(stats.ttest_1samp(drawn, expected).statistic).max() < Z_LIMIT
-
-    # Averaged over data from the model, the posterior of a label is its prior.
-    links = Links.from_tracks(random_walks([3] * 20_000))
-    camera = camera._replace(switch_time=1.0, exposure=0.0)
-    steps = run_filter(camera, 0.0, links.starts, links.span, links.noise, rng)[0]
-    found = PackedCamera(steps, links.starts, links.span, links.noise, 0.0).probabilities(
-        [(camera, np.eye(3))], 3
-    )
-    second = 0.98 * camera.initial @ camera.transition + 0.02 * camera.initial
-    assert np.abs(stats.ttest_1samp(found[1::3], [*second, 0.02]).statistic).max() < Z_LIMIT
+def test_track_lengths_are_geometric_in_a_slab_given_the_shortest():
+    rng = np.random.default_rng(0)
+    lengths = np.array([3, 3, 4, 7, 9])
+    paths = [rng.normal(size=(n + 1, 2)).cumsum(axis=0) for n in lengths]
+    tracks, named = tracks_from(paths), {"D": 1.0, "localization_error": 0.1}
+    data, plain = packed(tracks, ends=True), packed(tracks)
+    found = data.by_piece(value_of(data, **named, bleaching_rate=0.2, focal_depth=3))
+    inside = integrate.quad(lambda z: (stats.norm.cdf(3 - z) - stats.norm.cdf(-z)) / 3, 0, 3)[0]
+    survival = np.exp(-0.2 * INTERVAL) * inside
+    # The longest track may have been cut.
+    wanted = (lengths - 3) * np.log(survival) + (lengths < 9) * np.log1p(-survival)
+    np.testing.assert_allclose(found - plain.by_piece(value_of(plain, **named)), wanted, atol=1e-3)
 
 
-def test_the_models_gradient_matches_finite_differences():
-    links, camera = ragged(2)
-    with pm.Model() as model:
-        D, error = pm.LogNormal("D", shape=3), pm.HalfNormal("error")
-        nb.CameraTracks(
-            "steps",
-            links,
-            initial=pm.Dirichlet("initial", [2, 3, 4]),
-            transition=camera.transition,
-            D=D * [0.1, 1, 9],
-            localization_error=error,
-            exposure=0.2,
+def rich_case(groups, kinds, uneven, by_link=False):
+    rng, dims, n = np.random.default_rng(1), sum(groups), len(kinds)
+    frames = [np.flatnonzero(rng.random(k) > 0.15) + 3 * k % 7 for k in rng.integers(4, 25, 45)]
+    tracks = tracks_from([rng.normal(size=(len(f), dims)).cumsum(axis=0) for f in frames], frames)
+    errors = rng.uniform(0.5, 1.5, (len(tracks.frames), 1)) * np.ones(dims)
+    data = packed(replace(tracks, errors=errors), groups, ends=not by_link)
+    named = {
+        "initial": rng.dirichlet(np.full(n, 5)),
+        "transition": rng.dirichlet(np.ones(n), n) * 0.3 + 0.7 * np.eye(n),
+        "kind": kinds,
+        "D": np.repeat(rng.uniform(0.2, 2, (n, len(groups))), groups, axis=1),
+        "localization_error": np.repeat(rng.uniform(0.2, 0.4, (n, len(groups))), groups, axis=1),
+        "exponent": 0.6,
+        "radius": 2,
+        "speed": 2,
+        "exposure": 0.3,
+        "outlier_share": 0.02,
+        "outlier_scale": 3,
+        "stray_share": 0.03,
+        "bleaching_rate": 0.1,
+        "focal_depth": 8,
+    }
+    if uneven:
+        named |= {"spread": rng.uniform(0.3, 0.6, n), "error_spread": 0.3, "error_persistence": 0.8}
+    factors = rng.uniform(0.5, 1.5, (data.n_links, n, n)) if by_link else None
+    return data, value_of(data, n, factors, **named)
+
+
+@pytest.mark.parametrize("groups", [(2,), (2, 1)])
+@pytest.mark.parametrize(("uneven", "by_link"), [(False, True), (True, False)])
+def test_the_gradient_is_that_of_differences(groups, uneven, by_link):
+    data, value = rich_case(groups, range(len(MOTIONS)), uneven, by_link)
+    rng, places = np.random.default_rng(2), data.layout(value.states).places
+    weights = rng.uniform(0.5, 1.5, data.n_pieces)
+    gradient = data.weighted_gradient(value, weights)
+
+    def slope(vector, factors=None):
+        moved = (
+            Value(
+                value.states,
+                value.vector + h * vector,
+                value.factors if factors is None else value.factors + h * factors,
+            )
+            for h in (0.01, -0.01)
         )
-    point, logp = model.initial_point(), model.compile_logp(mode="FAST_COMPILE")
-    gradient = model.compile_dlogp(mode="FAST_COMPILE")(point)
-    numeric = [
-        (logp(point | {name: value + step}) - logp(point | {name: value - step})) / 0.02
-        for name, value in point.items()
-        for step in 0.01 * np.eye(value.size).reshape(-1, *value.shape)
-    ]
-    np.testing.assert_allclose(gradient, numeric, rtol=2e-3, atol=5e-3)
+        return weights @ np.subtract(*map(data.by_piece, moved)) / 0.02
+
+    for name in places.keys() - {"kind", "on_boundary", "msd"}:
+        direction = np.zeros(len(value.vector))
+        direction[places[name]] = rng.uniform(0.3, 1, places[name].shape)
+        direction *= value.vector
+        assert gradient.vector @ direction == pytest.approx(
+            slope(direction), rel=0.005, abs=0.02
+        ), name
+    if by_link:
+        direction = rng.normal(size=value.factors.shape)
+        wanted = slope(0 * value.vector, direction)
+        assert (gradient.factors * direction).sum() == pytest.approx(wanted, rel=0.005, abs=0.02)
+
+
+@pytest.mark.parametrize("groups", [(2,), (2, 1)])
+@pytest.mark.parametrize("uneven", [False, True])
+def test_simulated_links_follow_the_density(groups, uneven):
+    """The score of a density has mean zero under it. Lengths are given, so no slab is on."""
+    data, value = rich_case(groups, range(len(MOTIONS)), uneven)
+    places, rng = data.layout(value.states).places, np.random.default_rng(3)
+    value.vector[places["focal_depth"]] = 0
+    names = ("D", "localization_error", "exposure", "exponent", "radius", "speed", "spread")
+    chosen = np.concatenate([places[name].ravel() for name in (*names, "error_spread")])
+    scores = []
+    for _ in range(300):
+        drawn = data.observing(data.simulate(value, rng))
+        scores.append(drawn.with_gradient(value)[1].vector[chosen])
+    errors = np.std(scores, axis=0) / np.sqrt(len(scores))
+    assert (abs(np.mean(scores, axis=0)) <= Z_LIMIT * errors).all()

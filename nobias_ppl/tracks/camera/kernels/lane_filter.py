@@ -1,9 +1,7 @@
-"""The camera model's switching Kalman filter, its gradient and its labels, in lanes.
+"""The camera filter's passes over packed links: likelihood, gradient, labels and simulation.
 
-samplers/camera.md, section 2, derives each line, and ``camera_reference.py`` is the same filter in
-plain float64. ``axes`` is a tuple with one item for each dimension, which fixes their number when
-a kernel compiles. ``data`` is (rows, 1 + 3 dims, lanes). Its channels are the frames that a link
-spans (0 in an idle lane), its displacement, and the relative noise variance of its two ends.
+The filter's step is a ``Program``. ``table`` is (spans, coefficients). ``axes`` has an item for
+each axis of each group, which fixes them when a kernel compiles.
 """
 
 from typing import Any, NamedTuple
@@ -11,357 +9,350 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nobias_ppl.inference.jit import inline, inner, kernel, leaf
-from nobias_ppl.tracks.camera.kernels.moments import Camera, moments, moments_pullback
+from nobias_ppl.tracks.camera.kernels import machine_code
+from nobias_ppl.tracks.camera.kernels.wiring import ANYWHERE, FOREIGN, Program
 from nobias_ppl.tracks.hdp import lanes
 
-TINY = 1e-300
-_FLUSH_ROWS = 512
 
+class Rows(NamedTuple):
+    """Links in lanes, as float32 (..., lanes) arrays.
 
-class _Tables(NamedTuple):
-    """The parameters in float32. The last row of ``log_move`` stands for a wrong link."""
+    Attributes:
+        data: (rows, channels) the frames spanned or 0, whether the track ends, the displacement,
+            and each group's relative noise at the link's end.
+        first_noise: (blocks, groups) that noise at each piece's first point.
+        blocks: block ``b`` is the rows ``blocks[b]:blocks[b + 1]``.
+        spans: the frames that each row of the table stands for.
+        gaps: (rows,) a bit for each span after the first that the row holds.
+    """
 
-    moments: np.ndarray
-    log_move: np.ndarray
-    log_initial: np.ndarray
-    stay: np.ndarray
-    noise: float
-    wrong_precision: float
-
-
-class _Tape(NamedTuple):
-    """What the forward pass over one block leaves for a backward pass. Time comes first."""
-
-    log_filtered: Any  # (time + 1, state) log P(state | earlier steps)
-    carried: Any  # (time + 1, state, axis, 2) G and Q
-    residual: Any  # (time, state, axis)
-    precision: Any  # (time, from, to, axis) h
-    weight: Any  # (time, from + 1, to) w
-    inverse_mass: Any  # (time, to) 1 / A
-    inverse_total: Any  # (time,) 1 / Z
-
-
-@inner
-def _prepare(camera: Camera, floor: float, blocks: np.ndarray) -> tuple[_Tables, _Tape]:
-    states, dims = camera.variance.shape
-    log_move = np.empty((states + 1, states), np.float32)
-    log_initial, stay = np.empty(states, np.float32), np.empty(states, np.float32)
-    wrong = np.log(camera.wrong_share + TINY) - dims * np.log(camera.wrong_scale)
-    for j in range(states):
-        log_initial[j] = np.log(camera.initial[j] + TINY)
-        log_move[states, j] = log_initial[j] + wrong
-        stay[j] = camera.transition[j, j]
-        for i in range(states):
-            log_move[i, j] = np.log(camera.transition[i, j] * (1 - camera.wrong_share) + TINY)
-    table = moments(camera, floor).astype(np.float32)
-    tables = _Tables(table, log_move, log_initial, stay, camera.error**2, camera.wrong_scale**-2)
-    length = blocks[1]
-    return tables, _Tape(
-        lanes.zeros((length + 1, states)),
-        lanes.zeros((length + 1, states, dims, 2)),
-        lanes.zeros((length, states, dims)),
-        lanes.zeros((length, states, states, dims)),
-        lanes.zeros((length, states + 1, states)),
-        lanes.zeros((length, states)),
-        lanes.zeros((length,)),
-    )
-
-
-@inline
-def _gap_series(missing: Any, most: int, stay: float) -> tuple[Any, Any]:
-    """Σ sᵏ and Σ k sᵏ for k up to the number of missing frames."""
-    series, slope, power = lanes.full(1), lanes.full(0), 1.0
-    for k in range(1, most + 1):
-        power *= stay
-        term = lanes.greater(missing, k - 0.5) * power
-        series += term
-        slope += term * k
-    return series, slope
+    data: np.ndarray
+    first_noise: np.ndarray
+    blocks: np.ndarray
+    spans: np.ndarray
+    gaps: np.ndarray
 
 
 @leaf
-def _forward(
-    axes: Any, data: Any, gaps: np.ndarray, first: int, last: int, tables: _Tables, tape: _Tape
-) -> Any:
-    """Filter the rows ``first:last``. Returns each lane's log-likelihood, without the 2π."""
-    dims, states = len(axes), len(tables.stay)
-    table, log_move = tables.moments, tables.log_move
-    log_filtered, carried, residual, precision, weight, inverse_mass, inverse_total = tape
-    log_likelihood = lanes.full(0)
-    for i in range(states):
-        log_filtered[0, i] = lanes.full(tables.log_initial[i])
-    for row in range(first, last):
-        t = row - first
-        missing = lanes.maximum(data[row, 0] - 1, 0)
-        square = lanes.full(0)
-        for a in range(dims):
-            square += data[row, 1 + a] * data[row, 1 + a]
-        top = lanes.full(-np.inf)
-        for j in range(states):
-            weight[t, states, j] = log_move[states, j] - 0.5 * tables.wrong_precision * square
-            top = lanes.maximum(top, weight[t, states, j])
-        for i in range(states):
-            moving = staying = log_filtered[t, i]
-            if gaps[row]:
-                moving += lanes.log(_gap_series(missing, gaps[row], tables.stay[i])[0])
-                staying += missing * np.log(tables.stay[i] + TINY)
-            for a in range(dims):
-                noise = tables.noise * data[row, 1 + dims + a]
-                covariance = table[3, i, a] - noise
-                residual[t, i, a] = data[row, 1 + a] - covariance * carried[t, i, a, 0]
-                variance = table[0, i, a] + missing * table[2, i, a] + noise
-                variance += tables.noise * data[row, 1 + 2 * dims + a]
-                variance -= covariance * covariance * carried[t, i, a, 1]
-                for j in range(states):
-                    whole = variance + table[1, j, a] + missing * table[2, j, a]
-                    precision[t, i, j, a] = 1 / lanes.maximum(whole, 1e-9)
-            for j in range(states):
-                exponent = (staying if i == j else moving) + log_move[i, j]
-                for a in range(dims):
-                    exponent -= 0.5 * residual[t, i, a] * residual[t, i, a] * precision[t, i, j, a]
-                weight[t, i, j] = exponent
-                top = lanes.maximum(top, exponent)
-        total = lanes.full(0)
-        for j in range(states):
-            mass = lanes.exp(weight[t, states, j] - top)
-            weight[t, states, j] = mass
-            for i in range(states):
-                determinant = precision[t, i, j, 0]
-                for a in range(1, dims):
-                    determinant *= precision[t, i, j, a]
-                weight[t, i, j] = lanes.exp(weight[t, i, j] - top) * lanes.sqrt(determinant)
-                mass += weight[t, i, j]
-            total += mass
-            inverse = 1 / mass
-            inverse_mass[t, j] = inverse
-            log_filtered[t + 1, j] = lanes.log(mass)
-            # Collapse the mixture over the earlier state to its first two moments.
-            for a in range(dims):
-                mean = curvature = lanes.full(0)
-                for i in range(states):
-                    scaled = residual[t, i, a] * precision[t, i, j, a]
-                    mean += weight[t, i, j] * scaled
-                    curvature += weight[t, i, j] * (precision[t, i, j, a] - scaled * scaled)
-                mean *= inverse
-                carried[t + 1, j, a, 0] = mean
-                carried[t + 1, j, a, 1] = curvature * inverse + mean * mean
-        inverse_total[t] = 1 / total
-        log_total = lanes.log(total)
-        for j in range(states):
-            log_filtered[t + 1, j] -= log_total
-        log_likelihood += lanes.minimum(data[row, 0], 1) * (top + log_total)
-    return log_likelihood
+def _run(axes: Any, calls: np.ndarray, operands: np.ndarray, registers: Any) -> None:
+    for c in range(len(calls)):
+        machine_code.forward(axes, calls[c, 0], operands, calls[c, 1], registers, registers, 0)
+
+
+@leaf
+def _run_back(
+    axes: Any, calls: np.ndarray, operands: np.ndarray, registers: Any, adjoints: Any
+) -> None:
+    for c in range(len(calls) - 1, -1, -1):
+        machine_code.backward(axes, calls[c, 0], operands, calls[c, 1], registers, adjoints, 0)
+
+
+@leaf
+def _probe(axes: Any, calls: np.ndarray, operands: np.ndarray, registers: Any, terms: Any) -> None:
+    for c in range(len(calls)):
+        first = calls[c, 2] * terms.shape[1]
+        machine_code.probe(axes, calls[c, 0], operands, calls[c, 1], registers, terms, first)
+
+
+@inline
+def _has_span(span: Any, wanted: int) -> Any:
+    return lanes.greater(span, wanted - 0.5) - lanes.greater(span, wanted + 0.5)
+
+
+@leaf
+def _load_table(table: np.ndarray, start: int, registers: Any) -> None:
+    for p in range(table.shape[1]):
+        registers[start + p] = lanes.full(table[0, p])
+
+
+@leaf
+def _load_row(
+    rows: Rows, data: Any, factors: Any, row: int, table: np.ndarray, marks: Any, registers: Any
+) -> None:
+    """A link's data. Where a lane bridges a gap, it gets the coefficients of that span."""
+    registers[0] = lanes.minimum(data[row, 0], 1)
+    for channel in range(1, data.shape[1]):
+        registers[channel] = data[row, channel]
+    for pair in range(marks[1] - marks[0]):
+        registers[marks[0] + pair] = factors[row, pair]
+    if rows.gaps[max(row - 1, 0)] or rows.gaps[row] or rows.gaps[min(row + 1, len(data) - 1)]:
+        _load_table(table, marks[1], registers)
+        for s in range(1, len(table)):
+            if rows.gaps[row] >> s & 1:
+                here = _has_span(data[row, 0], rows.spans[s])
+                for p in range(table.shape[1]):
+                    at = marks[1] + p
+                    registers[at] = registers[at] * (1 - here) + table[s, p] * here
+
+
+@leaf
+def _begin(
+    axes: Any, first_noise: Any, block: int, program: Program, table: np.ndarray, registers: Any
+) -> None:
+    marks, groups = program.marks, first_noise.shape[1]
+    for group in range(groups):
+        registers[marks[0] - groups + group] = first_noise[block, group]
+    _load_table(table, marks[1], registers)
+    _run(axes, program.begin, program.operands, registers)
+    _carry(program.first, marks[2], registers)
+
+
+@leaf
+def _carry(sources: np.ndarray, start: int, registers: Any) -> None:
+    for c in range(len(sources)):
+        registers[start + c] = registers[sources[c]]
+
+
+@leaf
+def _carry_back(sources: np.ndarray, start: int, adjoints: Any) -> None:
+    for c in range(len(sources)):
+        adjoints[sources[c]] += adjoints[start + c]
+        adjoints[start + c] = lanes.full(0)
+
+
+@leaf
+def _flush(scores: Any, slot: int, start: int, adjoints: Any) -> None:
+    for p in range(scores.shape[2]):
+        scores[slot, 0, p] += adjoints[start + p]
+        adjoints[start + p] = lanes.full(0)
 
 
 @kernel
 def log_likelihood(
     axes: Any,
-    packed: np.ndarray,
-    gaps: np.ndarray,
-    blocks: np.ndarray,
-    camera: Camera,
-    floor: float,
+    rows: Rows,
+    program: Program,
+    table: np.ndarray,
+    link_factors: np.ndarray,
     piece_weights: np.ndarray,
-    with_gradient: bool,
-) -> tuple[np.ndarray, Camera]:
-    """Each piece's log-likelihood without the 2π, as (blocks, lanes), and their sum's gradient.
+    slots: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each piece's log-likelihood without its constants, as (blocks, lanes), and gradients.
 
-    ``gaps`` is the most frames missing in each row. ``piece_weights`` weight the sum. The gradients
-    for ``initial`` and ``transition`` are with respect to their logarithms.
+    If ``slots`` is not empty, the gradient of the sum with ``piece_weights`` follows: for the table
+    as (slots, spans, coefficients, lanes), where each block adds to its slot, and for the factors.
     """
-    dims, states = len(axes), len(camera.initial)
-    tables, tape = _prepare(camera, floor, blocks)
-    table, data = tables.moments, lanes.from_array(packed)
-    _, carried, residual, precision, weight, inverse_mass, inverse_total = tape
+    marks, blocks, n_carried = program.marks, rows.blocks, len(program.first)
+    data, first_noise = lanes.from_array(rows.data), lanes.from_array(rows.first_noise)
+    factors, weights = lanes.from_array(link_factors), lanes.from_array(piece_weights)
+    registers, adjoints = lanes.zeros((marks[4],)), lanes.zeros((marks[4],))
+    tape = lanes.zeros((blocks[1] if len(slots) else 0, n_carried))
     result = np.empty((len(blocks) - 1, lanes.WIDTH), np.float32)
-    by_piece, weights = lanes.from_array(result), lanes.from_array(piece_weights)
-
-    # The adjoints of the filter's state, after and before a step, then those of the parameters.
-    on_filtered, on_mass = lanes.zeros((1, states)), lanes.zeros((1, states))
-    on_carried, on_collapse = lanes.zeros((states, dims, 2)), lanes.zeros((states, dims, 2))
-    on_weight = lanes.zeros((1, states))
-    on_table, on_move = lanes.zeros((4, states, dims)), lanes.zeros((states + 3, states))
-    by_table, by_move = np.zeros((4, states, dims)), np.zeros((states + 3, states))
-    by_noise = by_square = 0.0
-    flushed = 0
+    shape = (slots[-1] + 1 if len(slots) else 0, len(table), table.shape[1], lanes.WIDTH)
+    by_table, by_factor = np.zeros(shape, np.float32), np.zeros(link_factors.shape, np.float32)
+    by_piece, scores = lanes.from_array(result), lanes.from_array(by_table)
+    on_factors = lanes.from_array(by_factor)
     for block in range(len(blocks) - 1):
         first, last = blocks[block], blocks[block + 1]
-        by_piece[block] = _forward(axes, data, gaps, first, last, tables, tape)
-        if not with_gradient:
+        _begin(axes, first_noise, block, program, table, registers)
+        total = lanes.full(0)
+        for row in range(first, last):
+            for c in range(n_carried if len(slots) else 0):
+                tape[row - first, c] = registers[marks[2] + c]
+            _load_row(rows, data, factors, row, table, marks, registers)
+            _run(axes, program.step, program.operands, registers)
+            total += registers[marks[3]]
+            _carry(program.following, marks[2], registers)
+        by_piece[block] = total
+        if not len(slots):
             continue
-        on_noise = on_square = zero = lanes.full(0)
-        for j in range(states):
-            on_filtered[0, j] = zero
-            for a in range(dims):
-                on_carried[j, a, 0] = on_carried[j, a, 1] = zero
+        slot = slots[block]
         for row in range(last - 1, first - 1, -1):
-            t = row - first
-            missing = lanes.maximum(data[row, 0] - 1, 0)
-            on_total = lanes.minimum(data[row, 0], 1) * weights[block]
-            for j in range(states):
-                on_total -= on_filtered[0, j]
-            on_wrong = zero
-            for j in range(states):
-                # Each is divided by the mass A, so that a weight w times it is an adjoint.
-                common = on_filtered[0, j]
-                for a in range(dims):
-                    mean, spread = carried[t + 1, j, a, 0], carried[t + 1, j, a, 1]
-                    on_mean = on_carried[j, a, 0] + 2 * mean * on_carried[j, a, 1]
-                    common -= on_mean * mean + on_carried[j, a, 1] * (spread - mean * mean)
-                    on_collapse[j, a, 0] = on_mean * inverse_mass[t, j]
-                    on_collapse[j, a, 1] = on_carried[j, a, 1] * inverse_mass[t, j]
-                on_mass[0, j] = common * inverse_mass[t, j] + on_total * inverse_total[t]
-                on_move[states, j] += weight[t, states, j] * on_mass[0, j]
-                on_wrong += weight[t, states, j] * on_mass[0, j]
-            for a in range(dims):
-                on_square += on_wrong * data[row, 1 + a] * data[row, 1 + a]
-            for i in range(states):
-                on_row = zero
-                for j in range(states):
-                    adjoint = on_mass[0, j]
-                    for a in range(dims):
-                        scaled = residual[t, i, a] * precision[t, i, j, a]
-                        adjoint += on_collapse[j, a, 0] * scaled
-                        adjoint += on_collapse[j, a, 1] * (precision[t, i, j, a] - scaled * scaled)
-                    adjoint *= weight[t, i, j]
-                    on_weight[0, j] = adjoint
-                    on_move[i, j] += adjoint
-                    on_row += adjoint
-                on_filtered[0, i] = on_row
-                if gaps[row]:
-                    series, slope = _gap_series(missing, gaps[row], tables.stay[i])
-                    on_move[states + 2, i] += on_weight[0, i] * missing
-                    on_move[states + 2, i] += (on_row - on_weight[0, i]) * slope / series
-                for a in range(dims):
-                    on_residual = on_variance = zero
-                    for j in range(states):
-                        h = precision[t, i, j, a]
-                        scaled = residual[t, i, a] * h
-                        on_h = weight[t, i, j] * on_collapse[j, a, 1]
-                        on_scaled = weight[t, i, j] * on_collapse[j, a, 0] - 2 * scaled * on_h
-                        on_residual += on_scaled * h - on_weight[0, j] * scaled
-                        on_whole = 0.5 * on_weight[0, j] * (scaled * scaled - h)
-                        on_whole -= h * (on_scaled * scaled + on_h * h)
-                        on_variance += on_whole
-                        on_table[1, j, a] += on_whole
-                        if gaps[row]:
-                            on_table[2, j, a] += missing * on_whole
-                    covariance = table[3, i, a] - tables.noise * data[row, 1 + dims + a]
-                    on_covariance = zero - carried[t, i, a, 0] * on_residual
-                    on_covariance -= 2 * covariance * carried[t, i, a, 1] * on_variance
-                    on_carried[i, a, 0] = zero - covariance * on_residual
-                    on_carried[i, a, 1] = zero - covariance * covariance * on_variance
-                    on_table[0, i, a] += on_variance
-                    on_table[2, i, a] += missing * on_variance
-                    on_table[3, i, a] += on_covariance
-                    on_noise += (on_variance - on_covariance) * data[row, 1 + dims + a]
-                    on_noise += on_variance * data[row, 1 + 2 * dims + a]
-        for j in range(states):
-            on_move[states + 1, j] += on_filtered[0, j]
-        by_noise += lanes.total(on_noise)
-        by_square += lanes.total(on_square)
-        if last - flushed > _FLUSH_ROWS or last == blocks[-1]:
-            flushed = last
-            for j in range(states):
-                for i in range(states + 3):
-                    by_move[i, j] += lanes.total(on_move[i, j])
-                    on_move[i, j] = zero
-                for part in range(4):
-                    for a in range(dims):
-                        by_table[part, j, a] += lanes.total(on_table[part, j, a])
-                        on_table[part, j, a] = zero
-    return result, _gradient(camera, by_table, by_move, by_noise, by_square)
+            for c in range(n_carried):
+                registers[marks[2] + c] = tape[row - first, c]
+            if row < last - 1:
+                _load_row(rows, data, factors, row, table, marks, registers)
+                _run(axes, program.step, program.operands, registers)
+            if rows.gaps[row]:
+                _flush(scores, slot, marks[1], adjoints)
+            _carry_back(program.following, marks[2], adjoints)
+            adjoints[marks[3]] = weights[block]
+            _run_back(axes, program.step, program.operands, registers, adjoints)
+            for pair in range(marks[1] - marks[0]):
+                on_factors[row, pair] = adjoints[marks[0] + pair]
+                adjoints[marks[0] + pair] = lanes.full(0)
+            for s in range(1, len(table) if rows.gaps[row] else 0):
+                if rows.gaps[row] >> s & 1:
+                    here = _has_span(data[row, 0], rows.spans[s])
+                    for p in range(table.shape[1]):
+                        part = adjoints[marks[1] + p] * here
+                        scores[slot, s, p] += part
+                        adjoints[marks[1] + p] -= part
+        _load_table(table, marks[1], registers)
+        _carry_back(program.first, marks[2], adjoints)
+        _run_back(axes, program.begin, program.operands, registers, adjoints)
+        _flush(scores, slot, marks[1], adjoints)
+    return result, by_table, by_factor
 
 
 @inner
-def _gradient(
-    camera: Camera, by_table: np.ndarray, by_move: np.ndarray, by_noise: float, by_square: float
-) -> Camera:
-    """``by_move`` has a row for each state, then for wrong links, first points and gaps."""
-    states, dims = camera.variance.shape
-    by_initial, by_transition = np.empty(states), np.empty((states, states))
-    right = wrong = 0.0
-    for i in range(states):
-        by_initial[i] = by_move[states, i] + by_move[states + 1, i]
-        wrong += by_move[states, i]
-        for j in range(states):
-            right += by_move[i, j]
-            by_transition[i, j] = by_move[i, j]
-        by_transition[i, i] += by_move[states + 2, i]
-    by_variance, by_correlation, by_exposure, by_switch_time = moments_pullback(camera, by_table)
-    share, scale = camera.wrong_share, camera.wrong_scale
-    return Camera(
-        by_initial,
-        by_transition,
-        by_variance,
-        by_correlation,
-        2 * camera.error * by_noise,
-        by_exposure,
-        by_switch_time,
-        wrong / (share + TINY) - right / (1 - share),
-        by_square / scale**3 - dims * wrong / scale,
-    )
+def _term_fields(rows: Rows) -> int:
+    """Weight, prior and tail, then a residual for each axis and a variance for each group."""
+    return rows.data.shape[1] + 1
 
 
 @kernel
 def labels(
     axes: Any,
-    packed: np.ndarray,
-    gaps: np.ndarray,
-    blocks: np.ndarray,
-    camera: Camera,
-    floor: float,
-    uniforms: np.ndarray,
+    rows: Rows,
+    program: Program,
+    table: np.ndarray,
+    link_factors: np.ndarray,
+    held: np.ndarray,
+    pools: np.ndarray,
+    piece_weights: np.ndarray,
     out: np.ndarray,
 ) -> np.ndarray:
-    """The frames spent in each state, in expectation or along one draw of the labels.
+    """(3, states) the expected frames and one-frame steps, with ``piece_weights``, and exits.
 
-    Labels are drawn if ``uniforms``, (rows, 2, lanes), has any rows. If ``out``, (rows, states + 1,
-    lanes), has any, each link's state probabilities are added to it, and last that of a wrong link.
-    A link's two ends count by their shares of its displacement.
+    ``held`` is the chance that a term's source is the state in the middle of the step, and
+    ``pools`` pairs each class with the sources that stand for it. If ``out``,
+    (rows, states + 1, lanes), has rows, it gets each link's state probabilities, and last the
+    probability that one of its points is not the molecule.
     """
-    states = len(camera.initial)
-    tables, tape = _prepare(camera, floor, blocks)
-    data, chance, sums = lanes.from_array(packed), lanes.from_array(uniforms), lanes.from_array(out)
-    exposure = camera.exposure
-    share = (exposure / 6 + camera.switch_time * (1 - 2 * exposure / 3)) / (1 - exposure / 3)
-    work = lanes.zeros((3, states))
-    later, earlier, frames = work[0], work[1], work[2]
-    result = np.zeros(states)
+    marks, blocks, terms = program.marks, rows.blocks, program.terms
+    data, first_noise = lanes.from_array(rows.data), lanes.from_array(rows.first_noise)
+    factors, weights = lanes.from_array(link_factors), lanes.from_array(piece_weights)
+    found, classes, states = lanes.from_array(out), len(program.weights), out.shape[1] - 1
+    registers, probed = lanes.zeros((marks[4],)), lanes.zeros((len(terms), _term_fields(rows)))
+    term_weights = lanes.zeros((blocks[1], len(terms)))
+    filtered = lanes.zeros((blocks[1] + 1, classes))
+    work, sums = lanes.zeros((4, classes + 2 * states)), lanes.zeros((3, states))
+    later, earlier, ratio, here = work[0], work[1], work[2], work[3]
+    frames, steps, exits = sums[0], sums[1], sums[2]
+    totals, zero = np.zeros((3, states)), lanes.full(0)
     for block in range(len(blocks) - 1):
         first, last = blocks[block], blocks[block + 1]
-        _forward(axes, data, gaps, first, last, tables, tape)
-        going = lanes.full(0)
+        _begin(axes, first_noise, block, program, table, registers)
+        for row in range(first, last + 1):
+            for c in range(classes):
+                filtered[row - first, c] = registers[marks[2] + program.weights[c]]
+            if row < last:
+                _load_row(rows, data, factors, row, table, marks, registers)
+                _probe(axes, program.step, program.operands, registers, probed)
+                _carry(program.following, marks[2], registers)
+                for term in range(len(terms)):
+                    term_weights[row - first, term] = probed[term, 0]
+        going = zero
         for row in range(last - 1, first - 1, -1):
-            t = row - first
-            live = lanes.minimum(data[row, 0], 1)
-            if lanes.total(live - going) > 0:  # Some tracks end here.
-                for j in range(states):
-                    earlier[j] = lanes.exp(tape.log_filtered[t + 1, j])
-                if len(uniforms):
-                    lanes.choose(earlier, chance[row, 1])
-                for j in range(states):
-                    later[j] = going * later[j] + (1 - going) * earlier[j]
+            t, live = row - first, lanes.minimum(data[row, 0], 1)
+            for c in range(classes):
+                later[c] = going * earlier[c] + (live - going) * filtered[t + 1, c]
+                ratio[c], earlier[c], here[c] = lanes.full(1e-30), zero, zero
             going = live
-            wrong = lanes.full(0)
-            for j in range(states):
-                wrong += later[j] * tape.inverse_mass[t, j] * tape.weight[t, states, j]
-            for i in range(states):
-                probability = wrong * lanes.exp(tape.log_filtered[t, i])
-                for j in range(states):
-                    probability += later[j] * tape.inverse_mass[t, j] * tape.weight[t, i, j]
-                earlier[i] = probability
-            if len(uniforms):
-                lanes.choose(earlier, chance[row, 0])
-            for j in range(states):
-                probability = share * earlier[j] + (1 - share) * later[j]
-                frames[j] += probability * data[row, 0]
-                later[j] = earlier[j]
+            for k in range(2 * states):
+                earlier[classes + k] = ratio[classes + k] = zero
+            for term in range(len(terms)):
+                ratio[terms[term, 1]] += term_weights[t, term]
+            for c in range(classes):
+                ratio[c] = later[c] / ratio[c]
+            wrong = foreign = zero
+            for term in range(len(terms)):
+                source, target, role = terms[term, 0], terms[term, 1], terms[term, 2]
+                chance = term_weights[t, term] * ratio[target]
+                here[target % states] += chance * (1 - held[term])
+                if role == FOREIGN:
+                    foreign += chance
+                if source == ANYWHERE:
+                    wrong += chance
+                    continue
+                earlier[source] += chance
+                here[source % states] += chance * held[term]
+                if role >= 0:
+                    exits[source % states] += chance
+            for pair in range(len(pools)):
+                c, pool = pools[pair, 0], pools[pair, 1]
+                ratio[pool] += filtered[t, c]
+            for pair in range(len(pools)):
+                c, pool = pools[pair, 0], pools[pair, 1]
+                earlier[c] += earlier[pool] * filtered[t, c] / ratio[pool]
+            for c in range(classes):
+                earlier[c] += wrong * filtered[t, c]
+            for k in range(states):
+                frames[k] += here[k] * data[row, 0]
+                steps[k] += here[k] * _has_span(data[row, 0], 1)
                 if len(out):
-                    sums[row, j] += probability
+                    found[row, k] = here[k]
             if len(out):
-                sums[row, states] += wrong
-        for j in range(states):
-            result[j] += lanes.total(frames[j])
-            frames[j] = lanes.full(0)
-    return result
+                found[row, states] = foreign
+        for k in range(states):
+            totals[0, k] += lanes.total(frames[k] * weights[block])
+            totals[1, k] += lanes.total(steps[k] * weights[block])
+            totals[2, k] += lanes.total(exits[k])
+            frames[k] = steps[k] = exits[k] = zero
+    return totals
+
+
+@inner
+def _prospects(rows: Rows, block: int, chain: np.ndarray, endings: np.ndarray) -> np.ndarray:
+    """(time, class, lane) in proportion to the chance of the piece's later gaps and its end."""
+    first, length = rows.blocks[block], rows.blocks[block + 1] - rows.blocks[block]
+    ahead = np.ones((length, len(endings), lanes.WIDTH))
+    for lane in range(lanes.WIDTH if len(chain) else 0):
+        for t in range(length - 1, -1, -1):
+            span = rows.data[first + t + 1, 0, lane] if t + 1 < length else 0
+            s = 0
+            while span and rows.spans[s] != span:
+                s += 1
+            for c in range(len(endings)):
+                if rows.data[first + t, 1, lane]:
+                    ahead[t, c, lane] = endings[c]
+                elif span:
+                    total = 0.0
+                    for target in range(len(endings)):
+                        total += chain[s, c, target] * ahead[t + 1, target, lane]
+                    ahead[t, c, lane] = total / ahead[t + 1, 0, lane]
+    return ahead
+
+
+@kernel
+def simulate(
+    axes: Any,
+    rows: Rows,
+    program: Program,
+    table: np.ndarray,
+    link_factors: np.ndarray,
+    group_of_axis: np.ndarray,
+    targets: np.ndarray,
+    chain: np.ndarray,
+    endings: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """Replace the displacements in ``rows`` by a draw from the filter's own density.
+
+    The draw is given the tracks' lengths and gaps. If those depend on the states, ``chain`` is the
+    (spans, classes, classes) weight of a link, and ``endings`` each class's chance to end.
+    ``targets`` is the class of that chain to which each term leads.
+    """
+    marks, blocks, terms, dims = program.marks, rows.blocks, program.terms, len(group_of_axis)
+    data, first_noise = lanes.from_array(rows.data), lanes.from_array(rows.first_noise)
+    factors, registers = lanes.from_array(link_factors), lanes.zeros((marks[4],))
+    fields = np.zeros((len(terms), _term_fields(rows), lanes.WIDTH), np.float32)
+    probed, running = lanes.from_array(fields), np.zeros((len(terms) + 1, lanes.WIDTH))
+    for block in range(len(blocks) - 1):
+        ahead = _prospects(rows, block, chain, endings)
+        _begin(axes, first_noise, block, program, table, registers)
+        for row in range(blocks[block], blocks[block + 1]):
+            # With no displacement, each term's residual is minus its mean.
+            for axis in range(dims):
+                data[row, 2 + axis] = lanes.full(0)
+            _load_row(rows, data, factors, row, table, marks, registers)
+            _probe(axes, program.step, program.operands, registers, probed)
+            for term in range(len(terms)):
+                for lane in range(lanes.WIDTH):
+                    prospect = ahead[row - blocks[block], targets[term], lane]
+                    running[term + 1, lane] = running[term, lane] + fields[term, 1, lane] * prospect
+            for lane in range(lanes.WIDTH):
+                if rows.data[row, 0, lane]:
+                    term, threshold = 0, rng.random() * running[-1, lane]
+                    while running[term + 1, lane] < threshold:
+                        term += 1
+                    tail = 2.0 * fields[term, 2, lane]
+                    stretch = 1 / (tail * rng.standard_gamma(1 / tail)) if tail > 1e-5 else 1.0
+                    for axis in range(dims):
+                        variance = stretch * fields[term, 3 + dims + group_of_axis[axis], lane]
+                        step = np.sqrt(variance) * rng.standard_normal()
+                        rows.data[row, 2 + axis, lane] = step - fields[term, 3 + axis, lane]
+            _load_row(rows, data, factors, row, table, marks, registers)
+            _probe(axes, program.step, program.operands, registers, probed)
+            _carry(program.following, marks[2], registers)

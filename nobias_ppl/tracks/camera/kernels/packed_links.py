@@ -1,104 +1,345 @@
-"""Links packed once for the camera filter, and its passes in the data's own units."""
+"""Links packed once for the camera filter, and its passes in terms of the named parameters.
 
-from collections.abc import Iterable
+A *vector* here is the flat form of the parameters of the states in use, as ``Layout`` packs it.
+"""
+
+from copy import copy
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from nobias_ppl.tracks.camera.kernels import lane_filter
-from nobias_ppl.tracks.camera.kernels.moments import Camera
+from nobias_ppl.tracks.camera.kernels.coefficients import (
+    SWITCH_TIMES,
+    Recording,
+    Structure,
+    class_chain,
+    coefficient_tape,
+    first_classes,
+)
+from nobias_ppl.tracks.camera.kernels.memory_modes import LEAST_LAG, NODES, blurred
+from nobias_ppl.tracks.camera.kernels.tracing import refill
+from nobias_ppl.tracks.camera.kernels.wiring import ANYWHERE, Program, program
+from nobias_ppl.tracks.camera.parameters import Layout, layout
+from nobias_ppl.tracks.camera.track_ends import TrackEnds
 from nobias_ppl.tracks.hdp.lanes import WIDTH
 from nobias_ppl.tracks.hdp.packing import plan
+from nobias_ppl.tracks.links import Links
+from nobias_ppl.tracks.motion import CUSTOM, KINDS, Motion, brownian
 
+_SCORED_BLOCKS = 32
+_RECENT_PASSES = 24
+_SIZE_LAG = 4
+_SIZE_NODE = [lag for lag, _ in NODES].index(_SIZE_LAG)
+_NODE_FRAMES, _NODE_OFFSETS = np.transpose(NODES)
+_AXIS_WEIGHTS = np.array([0.6, 0.4, 0.25])
 _NOTHING = np.zeros((0, 1, WIDTH), np.float32)
+_NO_SLOTS = np.zeros(0, np.int64)
+
+
+class Value(NamedTuple):
+    """The parameters of ``states`` states, and any (links, states, states) transition factors."""
+
+    states: int
+    vector: np.ndarray
+    factors: np.ndarray | None = None
+
+
+class Chain(NamedTuple):
+    """How tracks go on and end, over the classes: the states, then any stray spots."""
+
+    first: np.ndarray
+    links: np.ndarray  # (spans, classes, classes)
+    endings: np.ndarray
+
+
+class _Ready(NamedTuple):
+    structure: Structure
+    program: Program
+    table: np.ndarray
+    factors: np.ndarray
+    log_long_enough: float
+    intermediates: np.ndarray
+
+
+@cache
+def _switches(places: Layout) -> np.ndarray:
+    names = "kind", "spread", "error_spread", "on_boundary", "stray_share", "focal_depth"
+    return np.concatenate([places.places[name].ravel() for name in names])
+
+
+@cache
+def _pools(classes: int, states: int, strays: bool) -> np.ndarray:
+    without = [
+        (c, classes + c % states) for c in range(classes) if not (strays and c // states == 1)
+    ]
+    return np.array(without + [(c, classes + states + c % states) for c in range(classes * strays)])
 
 
 class PackedCamera:
     """Links ready for the vectorised filter.
 
     Args:
-        displacement: (links, dims).
-        starts: (pieces + 1,) piece ``i`` is the links ``starts[i]:starts[i + 1]``.
-        span: (links,) the frames that each link spans.
-        noise: (links, 2, dims) the noise variance at each link's two ends, relative to σ².
-        floor: a known noise variance on every point.
+        displacement: (links, dims) in µm, in place of those of ``links``.
+        groups: how many successive axes share their D and noise.
+        nodes: the length of a modeler's table of MSD.
+        ends: the ends of the tracks, if they are evidence.
+        pieces: the pieces to use. The default is all.
     """
 
     def __init__(
         self,
+        links: Links,
         displacement: np.ndarray,
-        starts: np.ndarray,
-        span: np.ndarray,
-        noise: np.ndarray,
-        floor: float,
+        groups: tuple[int, ...],
+        nodes: int = 0,
+        ends: TrackEnds | None = None,
+        pieces: np.ndarray | None = None,
     ) -> None:
-        self.n_links, dims = displacement.shape
-        # A unit near the typical step keeps float32 far from both ends of its range.
-        self.unit = float(np.median(np.abs(displacement))) or 1.0
-        self.packing = plan(starts)
-        channels = [span[:, None], displacement / self.unit, noise[:, 0], noise[:, 1]]
-        packed = self.packing.pack(np.concatenate(channels, axis=1, dtype=np.float32))
-        gaps = packed[:, 0].max(axis=1).astype(np.int64) - 1
-        self._data = ((0,) * dims, packed, gaps, self.packing.blocks)
-        self._floor = float(floor) / self.unit**2
-        self._used = self.packing.pieces >= 0
-        self._ones = np.ones(self._used.shape, np.float32)
-        self._constants = -np.diff(starts) * dims * np.log(np.sqrt(2 * np.pi) * self.unit)
-        self._constant = self._constants.sum()
+        self._arguments = links, groups, nodes, ends
+        self.displacement = displacement
+        self.dims, span = displacement.shape[1], links.span
+        # A unit near the typical step keeps float32 far from both ends of its range. A power of
+        # two lets similar data share their coefficients' tapes.
+        unit = 2.0 ** np.round(np.log2(np.median(np.abs(displacement)) or 1.0))
+        spans = np.union1d(span, [1])
+        self.recording = Recording(
+            groups,
+            tuple(spans.tolist()),
+            float(links.tracks.frame_interval),
+            float(unit),
+            float(links.floor / unit**2),
+            nodes,
+            ends.shortest if ends else 0,
+            ends.gap_share if ends else 0.0,
+        )
+        self.packing = packing = plan(links.starts, pieces=pieces)
+        self.n_links, self._all_links = len(packing.steps), len(span)
+        closes = np.zeros(len(span))
+        closes[links.starts[1:] - 1] = ends.closes if ends else 0
+        noise = links.noise[..., np.cumsum([0, *groups[:-1]])]
+        channels = [span[:, None], closes[:, None], displacement / unit, noise[:, 1]]
+        data = packing.pack(np.concatenate(channels, axis=1, dtype=np.float32))
+        present = [(data[:, 0] == n).any(axis=1) << s for s, n in enumerate(spans) if n > 1]
+        gaps = np.zeros(len(data), np.int64) + sum(present)
+        first_noise = noise[links.starts[:-1][packing.pieces], 0].transpose(0, 2, 1).copy()
+        self._axes = tuple((0,) * n for n in groups)
+        self._rows = lane_filter.Rows(data, first_noise, packing.blocks, spans, gaps)
 
-    def _rescaled(self, camera: Camera) -> Camera:
-        """Lengths in the packed unit. The same factors take a gradient back to the data's."""
-        return camera._replace(
-            variance=camera.variance / self.unit**2,
-            error=camera.error / self.unit,
-            wrong_scale=camera.wrong_scale / self.unit,
+        self._used = packing.pieces >= 0
+        self._ones = self._used.astype(np.float32)
+        self._one_slot = np.zeros(len(self._ones), np.int64)
+        self._opens = self._used * (ends.opens[packing.pieces] if ends else 0.0)
+        lengths = np.diff(links.starts)[packing.pieces] * self._used
+        self._constants = -lengths * self.dims * np.log(np.sqrt(2 * np.pi) * unit)
+        self._constant, self._n_opens = self._constants.sum(), self._opens.sum()
+        self._recent: dict[tuple[Structure, bytes], tuple[float, np.ndarray, np.ndarray]] = {}
+        self.n_pieces = len(links.starts) - 1
+
+    def layout(self, states: int) -> Layout:
+        return layout(states, self.dims, self.recording.nodes)
+
+    def structure(self, value: Value) -> Structure:
+        n, switches = value.states, value.vector[_switches(self.layout(value.states))].tolist()
+        on_boundary, strays, depth = switches[-3:]
+        return Structure(
+            tuple(map(int, switches[:n])),
+            any(switches[n:-3]),
+            on_boundary > 0,
+            strays > 0,
+            depth > 0 and self.recording.shortest > 0,
         )
 
-    def _filter(
-        self, camera: Camera, weights: np.ndarray, gradient: bool
-    ) -> tuple[np.ndarray, Camera]:
-        arguments = (self._rescaled(camera), self._floor, weights, gradient)
-        return lane_filter.log_likelihood(*self._data, *arguments)
+    def allows(self, value: Value) -> bool:
+        places, vector = self.layout(value.states), value.vector
+        within = vector[places.places["exposure"]] <= self.recording.frame_interval * (1 + 1e-6)
+        return within and ((vector >= places.low) & (vector <= places.high)).all()
 
-    def by_piece(self, camera: Camera) -> np.ndarray:
+    def sizes(self, value: Value) -> tuple[float, ...]:
+        """A measure of each state's speed, by which few pairs of distinct states tie."""
+        places, lag = self.layout(value.states).places, _SIZE_LAG * self.recording.frame_interval
+        vector, sizes = value.vector, []
+        D = (vector[places["D"]] @ _AXIS_WEIGHTS[: self.dims]).tolist()
+        for k, kind in enumerate(vector[places["kind"]].tolist()):
+            if kind == CUSTOM:
+                sizes.append(float(vector[places["msd"][k, _SIZE_NODE]]))
+                continue
+            shape = (float(vector[places[name][k]]) if kind else 0 for name in Motion._fields[1:])
+            curve = KINDS[int(kind)].msd or brownian
+            sizes.append(curve(lag, Motion(D[k], *shape), self.recording.frame_interval, self.dims))
+        return tuple(sizes)
+
+    def seen_msd(self, value: Value) -> np.ndarray:
+        """(states, lags) each state's blurred MSD at a few lags, without noise."""
+        camera, interval = (
+            self.layout(value.states).unpack(value.vector),
+            self.recording.frame_interval,
+        )
+        lags = _NODE_FRAMES * interval + _NODE_OFFSETS * camera["exposure"] + LEAST_LAG
+        found = []
+        for k, kind in enumerate(camera["kind"].astype(int)):
+            motion = Motion(
+                camera["D"][k].mean(), *(camera[name][k] for name in Motion._fields[1:])
+            )
+            curve = KINDS[kind].msd
+            M = blurred(curve(lags, motion, interval, self.dims) if curve else camera["msd"][k])
+            found.append([M[1], M[2], M[4], M[12]])
+        return np.array(found)
+
+    def sample(self, share: float, rng: np.random.Generator) -> "PackedCamera":
+        """A random share of the pieces."""
+        links, groups, nodes, ends = self._arguments
+        pieces = np.sort(rng.permutation(self.n_pieces)[: 1 + int(share * self.n_pieces)])
+        return PackedCamera(links, self.displacement, groups, nodes, ends, pieces)
+
+    def coefficients(self, value: Value) -> np.ndarray:
+        """The filter's flat table, and last the log chance of a track that is long enough."""
+        return coefficient_tape(self.structure(value), self.recording)[0](value.vector)[0]
+
+    def linearized(self, value: Value, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients, and the gradient of their product with ``slope``. No link is read."""
+        tape = coefficient_tape(self.structure(value), self.recording)[0]
+        outputs, intermediates = tape(value.vector)
+        return outputs, tape.pullback(intermediates, slope)[: len(value.vector)]
+
+    def _ready(self, value: Value) -> _Ready:
+        structure, factors = self.structure(value), _NOTHING
+        outputs, intermediates = coefficient_tape(structure, self.recording)[0](value.vector)
+        table = outputs[:-1].astype(np.float32).reshape(len(self.recording.spans), -1)
+        if value.factors is not None:
+            factors = 1 + self.packing.pack(value.factors.reshape(self._all_links, -1) - 1)
+        step = program(structure, self.recording, value.factors is not None)
+        return _Ready(structure, step, table, factors, outputs[-1], intermediates)
+
+    def _filter(
+        self, ready: _Ready, weights: np.ndarray, slots: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return lane_filter.log_likelihood(self._axes, self._rows, *ready[1:4], weights, slots)
+
+    def _pass(self, ready: _Ready, gradient: bool) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log-likelihood, and any gradients for the coefficients and the packed factors.
+
+        The last few are kept, since many moves change only parameters that no state is using.
+        """
+        key = ready.structure, ready.table.tobytes()
+        found = None if len(ready.factors) else self._recent.pop(key, None)
+        if found is None or (gradient and not len(found[1])):
+            slots = self._one_slot if gradient else _NO_SLOTS
+            pieces, scores, by_factor = self._filter(ready, self._ones, slots)
+            slope = scores.sum(axis=-1, dtype=float).ravel()
+            found = pieces.sum(dtype=float) + self._constant, slope, by_factor
+        if not len(ready.factors):
+            self._recent[key] = found
+            if len(self._recent) > _RECENT_PASSES:
+                del self._recent[next(iter(self._recent))]
+        return found[0] - self._n_opens * ready.log_long_enough, found[1], found[2]
+
+    def total(self, value: Value) -> float:
+        return self._pass(self._ready(value), False)[0]
+
+    def by_piece(self, value: Value) -> np.ndarray:
         """(pieces,) log-likelihoods."""
-        result = self._constants.copy()
-        result[self.packing.pieces[self._used]] += self._filter(camera, self._ones, False)[0][
+        ready, result = self._ready(value), np.zeros(self.n_pieces)
+        found = self._filter(ready, self._ones, _NO_SLOTS)[0] + self._constants
+        result[self.packing.pieces[self._used]] = (found - self._opens * ready.log_long_enough)[
             self._used
         ]
         return result
 
-    def total(self, camera: Camera) -> float:
-        return self._filter(camera, self._ones, False)[0].sum(dtype=float) + self._constant
+    def _in_lanes(self, weights: np.ndarray | None) -> np.ndarray:
+        if weights is None:
+            return self._ones
+        return weights[self.packing.pieces].astype(np.float32) * self._ones
 
-    def with_gradient(
-        self, camera: Camera, weights: np.ndarray | None = None
-    ) -> tuple[float, Camera]:
-        """The log-likelihood, and the gradient of its sum over pieces with those ``weights``.
+    def with_gradient(self, value: Value) -> tuple[float, Value]:
+        ready = self._ready(value)
+        total, slope, by_factor = self._pass(ready, True)
+        return total, self._gradient(value, ready, np.append(slope, -self._n_opens), by_factor)
 
-        The gradients for ``initial`` and ``transition`` are with respect to their logarithms.
+    def weighted_gradient(self, value: Value, weights: np.ndarray) -> Value:
+        """The gradient of a sum of the pieces' log-likelihoods."""
+        ready, packed = self._ready(value), self._in_lanes(weights)
+        _, scores, by_factor = self._filter(ready, packed, self._one_slot)
+        slope = np.append(scores.sum(axis=-1, dtype=float), -(self._opens * packed).sum())
+        return self._gradient(value, ready, slope, by_factor)
+
+    def _gradient(
+        self, value: Value, ready: _Ready, slope: np.ndarray, by_factor: np.ndarray
+    ) -> Value:
+        tape = coefficient_tape(ready.structure, self.recording)[0]
+        gradient, factors = tape.pullback(ready.intermediates, slope)[: len(value.vector)], None
+        if value.factors is not None:
+            factors = self._by_link(by_factor).reshape(value.factors.shape)
+        return Value(value.states, gradient, factors)
+
+    def _by_link(self, packed: np.ndarray) -> np.ndarray:
+        return self.packing.unpack(packed, np.zeros((self._all_links, packed.shape[1]), np.float32))
+
+    def scores(self, value: Value) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient for ``coefficients``, and those of single pieces, less their mean.
+
+        The pieces' outer products sum to an estimate of the information. Of many pieces an even
+        sample is kept, and scaled up.
         """
-        packed = self._ones if weights is None else weights[self.packing.pieces].astype(np.float32)
-        pieces, gradient = self._filter(camera, packed, True)
-        return pieces.sum(dtype=float) + self._constant, self._rescaled(gradient)
+        n_blocks = len(self._ones)
+        middles = (np.arange(_SCORED_BLOCKS) + 0.5) * n_blocks / _SCORED_BLOCKS
+        chosen = np.unique(middles.astype(int))
+        slots = np.zeros(n_blocks + 1, np.int64)
+        slots[chosen], slots[-1] = 1 + np.arange(len(chosen)), len(chosen)
+        scores = self._filter(self._ready(value), self._ones, slots)[1]
+        slope = np.append(scores.sum(axis=0).sum(axis=-1, dtype=float), -self._n_opens)
+        scores = scores[1:].reshape(len(chosen), -1, WIDTH).transpose(0, 2, 1)
+        scores = np.dstack([scores, -self._opens[chosen].astype(np.float32)])[self._used[chosen]]
+        return slope, (scores - scores.mean(axis=0)) * (n_blocks / len(chosen)) ** 0.5
 
-    def draw_frames(self, camera: Camera, rng: np.random.Generator) -> np.ndarray:
-        """(states,) the frames spent in each state, along one draw of the labels."""
-        uniforms = rng.random((self.packing.blocks[-1], 2, WIDTH), np.float32)
-        arguments = (self._rescaled(camera), self._floor, uniforms, _NOTHING)
-        return lane_filter.labels(*self._data, *arguments)
+    def _labels(self, value: Value, weights: np.ndarray | None, out: np.ndarray) -> np.ndarray:
+        ready = self._ready(value)
+        source, _, role = ready.program.terms.T
+        exposure = value.vector[self.layout(value.states).places["exposure"]]
+        lit = exposure / self.recording.frame_interval
+        # A step runs from the middle of one exposure to that of the next.
+        held = np.minimum(np.maximum(role + 1 - SWITCH_TIMES * (1 - lit) / 2, 0), 1)
+        held = np.where((role < 0) | ready.structure.on_boundary, source != ANYWHERE, held)
+        pools = _pools(len(ready.program.weights), value.states, ready.structure.strays)
+        arguments = *ready[1:4], held, pools, self._in_lanes(weights), out
+        return lane_filter.labels(self._axes, self._rows, *arguments)
 
-    def probabilities(
-        self, draws: Iterable[tuple[Camera, np.ndarray]], n_states: int
-    ) -> np.ndarray:
-        """(links, n_states + 1) mean state probabilities, and last that of a wrong link.
+    def tally(self, value: Value, weights: np.ndarray | None) -> np.ndarray:
+        """(3, states) expected frames and one-frame steps, with the pieces' weights, and exits."""
+        return self._labels(value, weights, np.empty((0, value.states + 1, WIDTH), np.float32))
 
-        Each draw comes with each reported state's share of each of its components.
-        """
-        sums, count = np.zeros((self.packing.blocks[-1], n_states + 1, WIDTH), np.float32), 0
-        for camera, states in draws:
-            one = np.zeros((len(sums), states.shape[1] + 1, WIDTH), np.float32)
-            lane_filter.labels(*self._data, self._rescaled(camera), self._floor, _NOTHING, one)
-            sums += block_diag(states, 1).astype(np.float32) @ one
-            count += 1
-        return self.packing.unpack(sums / count, np.empty((self.n_links, n_states + 1), np.float32))
+    def probabilities(self, value: Value) -> np.ndarray:
+        """(links, states + 1) each state's probability, and last that of a wrong or stray spot."""
+        out = np.empty((len(self._rows.data), value.states + 1, WIDTH), np.float32)
+        self._labels(value, None, out)
+        return self._by_link(out)
+
+    def observing(self, displacement: np.ndarray) -> "PackedCamera":
+        """The same tracks with other displacements."""
+        other, data = copy(self), self._rows.data.copy()
+        data[:, 2 : 2 + self.dims] = self.packing.pack(displacement / self.recording.unit)
+        other.displacement = displacement
+        other._rows, other._recent = self._rows._replace(data=data), {}
+        return other
+
+    def chain(self, value: Value) -> Chain:
+        form = coefficient_tape(self.structure(value), self.recording)[1]
+        flat = iter(self.coefficients(value).tolist())
+        chances = [refill(form, flat).chances for _ in self.recording.spans]
+        endings = [c.ending for c in chances[0]] + [c.stray[3] for c in chances[0] if c.stray]
+        links = [class_chain(own) for own in chances]
+        return Chain(*(np.array(x, float) for x in (first_classes(chances[0]), links, endings)))
+
+    def simulate(self, value: Value, rng: np.random.Generator) -> np.ndarray:
+        """(links, dims) displacements in µm, given the tracks' lengths, gaps and errors."""
+        ready, rows = self._ready(value), self._rows._replace(data=self._rows.data.copy())
+        _, chain, endings = self.chain(value)
+        groups = self.recording.groups
+        group_of_axis = np.repeat(np.arange(len(groups)), groups)
+        chain = chain if ready.structure.slab else chain[:0]
+        targets = ready.program.terms[:, 1]
+        targets = np.where(targets < len(endings), targets, targets % value.states)
+        arguments = *ready[1:4], group_of_axis, targets, chain, endings, rng
+        lane_filter.simulate(self._axes, rows, *arguments)
+        return self.recording.unit * self._by_link(rows.data[:, 2 : 2 + self.dims]).astype(float)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp
 
-from nobias_ppl.tracks.camera.sampler.target import Rows, Space, State
+from nobias_ppl.tracks.camera.sampler.idle import chosen
+from nobias_ppl.tracks.camera.sampler.target import Rows, State, Target
 
 SEPARATION = 0.3
 """A split sets two states apart by this multiple of a draw from the prior."""
@@ -41,8 +42,8 @@ def _remove(slots: np.ndarray) -> np.ndarray:
     return np.where(slots[:-1] == len(slots) - 1, slots[-1], slots[:-1])
 
 
-def _to_end(space: Space, state: State, last: list[int]) -> State:
-    return space.reorder(state, np.array([k for k in range(state.n) if k not in last] + last))
+def _to_end(target: Target, state: State, last: list[int]) -> State:
+    return target.reorder(state, np.array([k for k in range(state.n) if k not in last] + last))
 
 
 def _cut_last(logs: np.ndarray, logit: np.ndarray) -> np.ndarray:
@@ -84,20 +85,25 @@ class SplitDraws(NamedTuple):
         )
 
 
-def _log_split_ratio(space: Space, n: int, draws: SplitDraws) -> float:
+def _log_split_ratio(target: Target, n: int, draws: SplitDraws) -> float:
     """From n states: 1 of n to split and 1 of n + 1 components, against 1 of 2n ordered pairs."""
-    jacobian = space.columns.shape[1] * np.log(SEPARATION)
+    jacobian = target.columns.shape[1] * np.log(SEPARATION)
     return np.log((n + 1) / 2) + jacobian - draws.log_density()
 
 
 def split(
-    space: Space, state: State, k: int, draws: SplitDraws, rng: np.random.Generator
+    target: Target,
+    state: State,
+    k: int,
+    draws: SplitDraws,
+    centre: np.ndarray,
+    rng: np.random.Generator,
 ) -> Proposal:
     """Cut state ``k`` in two, which end the list. The first unused component sets them apart."""
-    state, n = _to_end(space, state, [k]), state.n
-    values, (vectors, matrices) = state.x.copy(), space.rows(state)
-    old, new, share = space.columns[n - 1], space.columns[n], expit(draws.vectors[0])
-    apart = SEPARATION * (values[new] - space.centre[new])
+    state, n = _to_end(target, state, [k]), state.n
+    values, (vectors, matrices) = state.x.copy(), target.rows(state)
+    old, new, share = target.columns[n - 1], target.columns[n], expit(draws.vectors[0])
+    apart = SEPARATION * (values[new] - centre[new])
     values[old], values[new] = values[old] - share * apart, values[old] + (1 - share) * apart
     half = np.pad(draws.difference, [(0, 0), (0, 1)])[:, None] / 2
     twins = matrices[:, -1:] + half * np.array([[-1], [1]])
@@ -105,34 +111,34 @@ def split(
     rows = Rows(
         _cut_last(vectors, draws.vectors), _cut_last(np.hstack([matrices[:, :-1], twins]), logits)
     )
-    grown = space.build(_insert(state.slots, rng), state.flags, values, rows)
-    return Proposal(grown, _log_split_ratio(space, n, draws))
+    grown = target.build(_insert(np.array(state.slots), rng), state.choices, values, rows)
+    return Proposal(grown, _log_split_ratio(target, n, draws))
 
 
-def merge(space: Space, state: State, kept: int, lost: int) -> Proposal:
+def merge(target: Target, state: State, kept: int, lost: int, centre: np.ndarray) -> Proposal:
     """The inverse of ``split``."""
-    state, n = _to_end(space, state, [kept, lost]), state.n - 1
-    values, rows = state.x.copy(), space.rows(state)
+    state, n = _to_end(target, state, [kept, lost]), state.n - 1
+    values, rows = state.x.copy(), target.rows(state)
     (vectors, vector_logits), (matrices, logits) = map(_join_last, rows)
     twins = matrices[:, -2:] - matrices[:, -2:, -1:]
     draws = SplitDraws(
         vector_logits, logits[:, :-2], logits[:, -2:], (twins[:, 1] - twins[:, 0])[:, :-1]
     )
-    old, new, share = space.columns[n - 1], space.columns[n], expit(vector_logits[0])
+    old, new, share = target.columns[n - 1], target.columns[n], expit(vector_logits[0])
     apart = values[new] - values[old]
-    values[old], values[new] = values[old] + share * apart, space.centre[new] + apart / SEPARATION
+    values[old], values[new] = values[old] + share * apart, centre[new] + apart / SEPARATION
     rows = Rows(vectors, np.hstack([matrices[:, :-2], twins.mean(axis=1, keepdims=True)]))
-    shrunk = space.build(_remove(state.slots), state.flags, values, rows)
-    return Proposal(shrunk, -_log_split_ratio(space, n, draws))
+    shrunk = target.build(_remove(np.array(state.slots)), state.choices, values, rows)
+    return Proposal(shrunk, -_log_split_ratio(target, n, draws))
 
 
 def _log_birth_density(logits: np.ndarray, own_rows: np.ndarray) -> float:
     return _log_logistic(logits, *_NEWBORN) + _log_logistic(own_rows, -3, 1)
 
 
-def birth(space: Space, state: State, rng: np.random.Generator) -> Proposal:
+def birth(target: Target, state: State, rng: np.random.Generator) -> Proposal:
     """Switch on the first unused component as it is, with a small share of every row."""
-    vectors, matrices = space.rows(state)
+    vectors, matrices = target.rows(state)
     logits = rng.logistic(*_NEWBORN, len(vectors) + len(matrices) * state.n)
     own_rows = rng.logistic(-3, 1, (len(matrices), 1, state.n))
     entering = logits[len(vectors) :].reshape(-1, state.n, 1)
@@ -140,64 +146,70 @@ def birth(space: Space, state: State, rng: np.random.Generator) -> Proposal:
         np.hstack([vectors, logits[: len(vectors), None]]),
         np.hstack([np.dstack([matrices, entering]), np.pad(own_rows, [(0, 0), (0, 0), (0, 1)])]),
     )
-    grown = space.build(_insert(state.slots, rng), state.flags, state.x, rows)
+    grown = target.build(_insert(np.array(state.slots), rng), state.choices, state.x, rows)
     return Proposal(grown, -_log_birth_density(logits, own_rows))
 
 
-def death(space: Space, state: State, k: int) -> Proposal:
+def death(target: Target, state: State, k: int) -> Proposal:
     """The inverse of ``birth``."""
-    state = _to_end(space, state, [k])
-    vectors, matrices = space.rows(state)
+    state = _to_end(target, state, [k])
+    vectors, matrices = target.rows(state)
     logs = np.concatenate([vectors, *matrices[:, :-1]])
     logits = logs[:, -1] - logsumexp(logs[:, :-1], axis=1)
     own_rows = matrices[:, -1, :-1] - matrices[:, -1, -1:]
     rows = Rows(vectors[:, :-1], matrices[:, :-1, :-1])
-    shrunk = space.build(_remove(state.slots), state.flags, state.x, rows)
+    shrunk = target.build(_remove(np.array(state.slots)), state.choices, state.x, rows)
     return Proposal(shrunk, _log_birth_density(logits, own_rows))
 
 
-def decide(space: Space, state: State, proposal: Proposal, rng: np.random.Generator) -> State:
+def decide(target: Target, state: State, proposal: Proposal, rng: np.random.Generator) -> State:
     """Metropolis-Hastings. Returns ``state`` itself on rejection."""
-    new = space.evaluate(proposal.state)
+    new = target.evaluate(proposal.state)
     accept = -rng.exponential() < new.log_density - state.log_density + proposal.log_ratio
-    return space.sort(new) if accept else state
+    return target.sort(new) if accept else state
 
 
-def split_or_merge(space: Space, state: State, rng: np.random.Generator) -> State:
-    """Only neighbours in D merge, so a split that leaves the twins apart in that order fails."""
+def split_or_merge(
+    target: Target, state: State, centre: np.ndarray, rng: np.random.Generator
+) -> State:
+    """Only neighbours in size merge, so a split that leaves the twins apart in that order fails."""
     if rng.random() < 0.5:
         if state.n == 1:
             return state
         kept, lost = rng.permutation(2) + rng.integers(state.n - 1)
-        return decide(space, state, merge(space, state, kept, lost), rng)
-    if state.n == space.max_states:
+        return decide(target, state, merge(target, state, kept, lost, centre), rng)
+    if state.n == target.max_states:
         return state
-    draws = SplitDraws.draw(space.rows(state), rng)
-    proposal = split(space, state, int(rng.integers(state.n)), draws, rng)
-    new = decide(space, state, proposal, rng)
+    draws = SplitDraws.draw(target.rows(state), rng)
+    proposal = split(target, state, int(rng.integers(state.n)), draws, centre, rng)
+    new = decide(target, state, proposal, rng)
     ranks = np.flatnonzero(np.isin(new.slots, proposal.state.slots[-2:]))
     return new if new is state or ranks[1] - ranks[0] == 1 else state
 
 
-def birth_or_death(space: Space, state: State, rng: np.random.Generator) -> State:
+def birth_or_death(target: Target, state: State, rng: np.random.Generator) -> State:
     if rng.random() < 0.5:
         if state.n == 1:
             return state
-        return decide(space, state, death(space, state, int(rng.integers(state.n))), rng)
+        return decide(target, state, death(target, state, int(rng.integers(state.n))), rng)
     return (
         state
-        if state.n == space.max_states
-        else decide(space, state, birth(space, state, rng), rng)
+        if state.n == target.max_states
+        else decide(target, state, birth(target, state, rng), rng)
     )
 
 
-def flipped(state: State, index: int) -> State:
-    return replace(state, flags=tuple(f ^ (i == index) for i, f in enumerate(state.flags)))
-
-
-def flip_or_relabel(space: Space, state: State, rng: np.random.Generator) -> State:
-    """Flip a switch, or deal the components anew, which matters if their priors differ."""
-    index = int(rng.integers(len(state.flags) + 1))
-    if index < len(state.flags):
-        return decide(space, state, Proposal(flipped(state, index), 0.0), rng)
-    return decide(space, state, Proposal(replace(state, slots=rng.permutation(state.n)), 0.0), rng)
+def choose_or_relabel(target: Target, state: State, rng: np.random.Generator) -> State:
+    """Change one discrete value in use, or give the states other components, if priors differ."""
+    entries = np.setdiff1d(np.arange(len(target.options)), target.choice_columns[state.n :])
+    index = int(rng.integers(len(entries) + 1))
+    if index < len(entries):
+        entry, options = entries[index], target.options[entries[index]]
+        new = chosen(
+            state, entry, (state.choices[entry] + rng.integers(1, max(options, 2))) % options
+        )
+    elif target.block.hdp:
+        new = replace(state, slots=tuple(rng.permutation(state.n).tolist()))
+    else:
+        return state
+    return decide(target, state, Proposal(new, 0.0), rng)

@@ -1,183 +1,180 @@
 """The PyMC step method of the camera model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
+from pytensor.tensor import TensorVariable
 
-from nobias_ppl.inference.model_graph import Point
-from nobias_ppl.tracks.camera.kernels.moments import Camera
-from nobias_ppl.tracks.camera.likelihood import CameraTracksRV, in_use
-from nobias_ppl.tracks.camera.sampler import jumps, mode_proposals
-from nobias_ppl.tracks.camera.sampler.mode_search import dispersed_start, survey
-from nobias_ppl.tracks.camera.sampler.target import Space, State
-from nobias_ppl.tracks.hdp.block import is_a
-from nobias_ppl.tracks.hdp.track_step import TrackStep
-from nobias_ppl.tracks.states.draws import Components
+from nobias_ppl.errors import UnsupportedModelError
+from nobias_ppl.inference.model_graph import Point, parents
+from nobias_ppl.tracks.camera.fit_check import check_fit
+from nobias_ppl.tracks.camera.kernels.packed_links import Value
+from nobias_ppl.tracks.camera.sampler import jumps, mode_moves
+from nobias_ppl.tracks.camera.sampler.idle import refresh_idle
+from nobias_ppl.tracks.camera.sampler.mode_search import first_state, search
+from nobias_ppl.tracks.camera.sampler.records import Recorder
+from nobias_ppl.tracks.camera.sampler.target import State, Target
+from nobias_ppl.tracks.camera.sampler.variables import Block
+from nobias_ppl.tracks.hdp.block import parameters
+from nobias_ppl.tracks.hdp.track_step import Record, TrackStep
 
-NOISE_FLOOR = 0.25
-"""States are told apart by λ plus this share of σ², so two that the noise hides count as one."""
-_SECOND_SURVEY = 20
-_FEW_LINKS = 2000
-
-_RECORDS = {
-    "n_components": (),
-    "frames": ("likelihood", "component"),
-    "initial": ("component",),
-    "transition": ("component", "next_component"),
-    "variance": ("component", "axis"),
-    "correlation": ("component",),
-    **dict.fromkeys(Camera._fields[4:], ()),
-}
+_SECOND_SEARCH = 20
+_FEW_LINKS = 1000
 
 
 class CameraStep(TrackStep):
     """Hamiltonian Monte Carlo and reversible jumps for models with ``CameraTracks`` likelihoods.
 
-    It owns the sticky HDP, the state count, and every variable that the likelihoods' parameters
-    are functions of, under whatever priors and Potentials the model gives them. Each chain draws
-    its own dispersed start, so ``initvals`` has no effect on these.
+    It owns the sticky HDP, the state count, and every continuous, Bernoulli or Categorical variable
+    that the likelihoods' parameters are functions of, under whatever priors and Potentials the
+    model gives them. Warm-up searches for the posterior's modes, from ``initvals`` if given.
+
+    Args:
+        vars: the variables to own, if not all of those.
+        named_states: the priors say which state is which. The search then only climbs from their
+            centres, and the states are reported in the model's order.
     """
 
     name = "camera"
     default_tune_steps = 30
-    first_draws = 250
+    first_draws = 200
     max_draws = 10_000
     stats_dtypes_shapes = {
         "sweeps": (int, []),
         "block_logp": (float, []),
+        "energy": (float, []),
+        "diverging": (bool, []),
         "hamiltonian_acceptance": (float, []),
+        "redraw_acceptance": (float, []),
         "jump_acceptance": (float, []),
         "split_merge_acceptance": (float, []),
         "birth_death_acceptance": (float, []),
     }
 
-    def __init__(self, vars: Any = None, *, model: pm.Model | None = None) -> None:
+    def __init__(
+        self,
+        vars: Sequence[TensorVariable] | None = None,
+        *,
+        model: pm.Model | None = None,
+        named_states: bool = False,
+    ) -> None:
         model = pm.modelcontext(model)
-        self.space = space = Space(model)
-        links = [likelihood.owner.op.links for likelihood in space.likelihoods]
-        super().__init__(space.variables, model, space.hdp, links, _RECORDS)
+        block = Block.find(model)
+        owned = self.choose(model, vars, block.needed, block.inputs)
+        if not owned:
+            raise UnsupportedModelError("The likelihoods read no free variable for CameraStep.")
+        self.target = target = Target(model, block, owned)
+        self._recorder = Recorder(target)
+        super().__init__(owned, model, block.likelihoods, target.max_states, self._recorder.dims)
+        self.keep_order = named_states
         self.updates = {
             variable.name: "reversible jumps"
             + " and Hamiltonian Monte Carlo" * variable.dtype.startswith("float")
-            for variable in space.variables
+            for variable in owned
         }
-        self.seconds_per_draw = 2e-3 + 3e-7 * space.n_links
+        self.seconds_per_draw = 2e-3 + 4e-7 * target.n_links
 
-    @classmethod
-    def claims(cls, model: pm.Model) -> bool:
-        return any(is_a(variable, CameraTracksRV) for variable in model.observed_RVs)
+    def shared_memory(self, point: Point, seed: int) -> dict[str, Any]:
+        return {} if self.given_start else self._search(point, np.random.default_rng(seed))
 
-    @np.errstate(over="ignore", invalid="ignore")  # A trajectory that diverges is rejected.
+    @np.errstate(all="ignore")  # A point without a density is rejected.
+    def _search(self, point: Point, rng: np.random.Generator, here: bool = False) -> dict[str, Any]:
+        self.target.take_in(point)
+        before, start = self.target.evaluations, self.target.from_point(point)
+        here = here or bool(self.given_start.intersection(self.updates))
+        found = search(self.target, start, rng, here=here, widely=not self.keep_order)
+        return {**found, "owed": self.target.evaluations - before}
+
+    @np.errstate(all="ignore")
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        space, rng, memory = self.space, self.rng, self.memory
-        before, iteration = space.evaluations, memory.get("iteration", 0)
-        memory["iteration"] = iteration + 1
-        space.take_in(point)
-        state = space.from_point(point)
-        if "charts" not in memory:
-            memory["charts"], state = survey(space, dispersed_start(space, state, rng), rng)
-        else:
-            if len(memory["order"]) == state.n:
-                state = space.reorder(state, memory["order"])
-            state = space.sort(space.evaluate(state, gradient=True))
-            # Hyperparameters that another step owns have left their starts by now.
-            if self.tune and iteration == _SECOND_SURVEY and space.reads_others:
-                memory["charts"], state = survey(space, state, rng)
-        state, stats = self._sweep(state)
-        memory["order"] = state.slots  # Saves the next step from evaluating again after its sort.
-        stats |= {f"component_{name}": value for name, value in self._record(state).items()}
-        stats |= {"sweeps": space.evaluations - before, "block_logp": state.log_density}
-        return {**point, **space.to_point(state)}, [stats]
+        target, rng, memory = self.target, self.rng, self.memory
+        iteration = memory["iteration"] = memory.get("iteration", -1) + 1
+        # Hyperparameters that another step owns have left their starts by the second search.
+        again = self.tune and iteration == _SECOND_SEARCH and target.reads_others
+        if again or "sketches" not in memory:
+            memory |= self._search(point, rng, here=again)
+        before = target.evaluations - memory.pop("owed", 0)
+        target.take_in(point)
+        state = target.from_point(point)
+        if again or not iteration:
+            state = first_state(target, memory["sketches"], memory["reference"], state, rng, 1.3)
+        elif len(memory["order"]) == state.n:
+            state = target.reorder(state, list(memory["order"]))
+        state, stats = self._sweep(target.sort(target.evaluate(state)))
+        memory["order"] = state.slots
+        stats |= self.recorded(self._recorder(state, memory["log_evidence"], memory["price"], rng))
+        stats |= {"sweeps": target.evaluations - before, "block_logp": state.log_density}
+        return {**point, **target.to_point(state)}, [stats]
 
     def _sweep(self, state: State) -> tuple[State, dict[str, Any]]:
-        space, rng, atlas = self.space, self.rng, self.memory["charts"]
-        state, chance = mode_proposals.hamiltonian(space, state, atlas, rng, 0.1 * self.tune)
-        stats = {"hamiltonian_acceptance": chance, "jump_acceptance": 0.0}
-        for _ in atlas:
-            state, old = mode_proposals.jump(space, state, atlas, rng), state
-            stats["jump_acceptance"] += (state is not old) / len(atlas)
+        target, rng = self.target, self.rng
+        sketches, reference = self.memory["sketches"], self.memory["reference"]
+        stats: dict[str, Any] = {}
+
+        def repeat(name: str, times: int, move: Any, *arguments: Any) -> None:
+            nonlocal state
+            stats[f"{name}_acceptance"] = 0.0
+            for _ in range(times):
+                state, old = move(target, state, *arguments, rng), state
+                stats[f"{name}_acceptance"] += (state is not old) / times
+
+        tuning = 0.15 * self.tune, self.target_accept
+        state, *found = mode_moves.hamiltonian(target, state, sketches, reference, rng, tuning)
+        stats |= dict(zip(("hamiltonian_acceptance", "energy", "diverging"), found, strict=True))
+        repeat("redraw", 2, mode_moves.redraw, sketches)
+        if own := mode_moves.matching(target, sketches, state):
+            state = refresh_idle(target, state, own[0]["active"], reference, rng)
+        else:
+            unused = np.isin(np.arange(len(state.x)), target.columns[state.n :])
+            state = refresh_idle(target, state, ~unused, reference, rng)
+        repeat("jump", min(len(sketches) - 1, 4), mode_moves.jump, sketches, reference)
         # Blind moves are seldom accepted once there are many links, and cost as much as any.
-        local = rng.random() < 0.1 + _FEW_LINKS / space.n_links
-        for name, move in (
-            ("split_merge", jumps.split_or_merge),
-            ("birth_death", jumps.birth_or_death),
-        ):
-            state, old = (
-                move(space, state, rng) if local and space.count is not None else state,
-                state,
+        local = rng.random() < 0.1 + _FEW_LINKS / target.n_links
+        counting = int(local and target.count is not None)
+        repeat("split_merge", counting, jumps.split_or_merge, reference["centre"])
+        repeat("birth_death", counting, jumps.birth_or_death)
+        return jumps.choose_or_relabel(target, state, rng) if local else state, stats
+
+    def approximate(self, point: Point, draws: int, seed: int) -> dict[str, np.ndarray]:
+        """(1, draws, ...) records drawn from the sketches of the modes, with no chain."""
+        rng = np.random.default_rng(seed)
+        found = self._search(point, rng)
+        like, stats = self.target.from_point(point), []
+        for _ in range(draws):
+            state = first_state(self.target, found["sketches"], found["reference"], like, rng, None)
+            record = self._recorder(state, found["log_evidence"], found["price"], rng)
+            stats.append(self.recorded(record))
+        return {name: np.array([[row[name] for row in stats]], float) for name in stats[0]}
+
+    def _values(self, index: int, records: Iterator[Record]) -> Iterator[Value]:
+        """One likelihood's parameters at some draws."""
+        setup, factors = self.target.setups[index], parameters(self.likelihoods[index])[2]
+        inputs = parents(self.model, [factors]) if setup.by_link else []
+        compute = pytensor.function(inputs, factors, mode="FAST_COMPILE") if setup.by_link else None
+        for record in records:
+            found = (
+                compute(*(record[f"model_{v.name}"] for v in inputs)) if compute else np.empty(0)
             )
-            stats[f"{name}_acceptance"] = state is not old
-        if local:
-            state = jumps.flip_or_relabel(space, state, rng)
-        return state, stats
-
-    def _record(self, state: State) -> dict[str, Any]:
-        """The likelihoods' parameters by component, averaged by the time that each observes."""
-        length, slots = self.space.max_states, state.slots
-        pairs = zip(self.space.data, state.cameras, strict=True)
-        frames = np.array([data.draw_frames(camera, self.rng) for data, camera in pairs])
-        record: dict[str, Any] = {
-            "n_components": state.n,
-            "frames": np.zeros((len(frames), length)),
-        }
-        record["frames"][:, slots] = frames
-        shares = (frames + 1e-9) / (frames + 1e-9).sum(axis=0)
-        overall = frames.sum(axis=1) / frames.sum()
-        for name, values in zip(Camera._fields, zip(*state.cameras, strict=True), strict=True):
-            if not _RECORDS[name]:
-                record[name] = overall @ values
-                continue
-            mean = np.einsum("lk,lk...->k...", shares, values)
-            record[name] = np.zeros(
-                (length, length) if name == "transition" else (length, *mean.shape[1:])
-            )
-            record[name][(slots[:, None], slots) if name == "transition" else slots] = mean
-        return record
-
-    def components(self, records: xr.Dataset) -> tuple[Components, bool]:
-        interval, floor = self.links[0].tracks.frame_interval, self.links[0].floor
-        found = {str(name): array.to_numpy() for name, array in records.data_vars.items()}
-        variance, error = found["variance"], np.abs(found["error"])
-        shared = {
-            "localization_error": error,
-            "exposure": found["exposure"] * interval,
-            "outlier_share": found["wrong_share"],
-        }
-        per_state = {}
-        if found["correlation"].any(axis=-1).mean() > 0.5:
-            # The states' own correlations take the place of blur.
-            del shared["exposure"]
-            q = 0.25 - (0.25 - found["exposure"][..., None] / 6) * np.exp(-found["correlation"])
-            per_state["step_correlation"] = q / (1 - 2 * q)
-        components = Components(
-            variance + (NOISE_FLOOR * error**2 + floor)[..., None, None],
-            variance / (2 * interval),
-            found["frames"],
-            found["transition"],
-            per_state,
-            shared,
-        )
-        return components, bool(np.ptp(variance, axis=-1).any())
-
-    def monitored(self, aligned: xr.DataTree) -> dict[str, np.ndarray]:
-        found = super().monitored(aligned)
-        if found["D"].shape[-1] == 1 and "exposure" in found:
-            # One state identifies only this combination of noise and blur.
-            error, exposure = found.pop("localization_error"), found.pop("exposure")
-            found["noise_minus_blur"] = error**2 - found["D"][..., 0] * exposure / 3
-        return found
+            yield setup.in_use(record["n_components"], self._recorder.vector(record, index), found)
 
     def probabilities(
-        self, draws: Iterator[tuple[dict[str, Any], np.ndarray]], n_states: int
+        self, draws: Iterator[tuple[Record, np.ndarray]], n_states: int, index: int = 0
     ) -> np.ndarray:
-        cameras = (
-            (
-                in_use(record["n_components"], *(record[name] for name in Camera._fields)),
-                states[:, : int(record["n_components"])],
-            )
-            for record, states in draws
-        )
-        return self.space.data[0].probabilities(cameras, n_states)
+        data, (records, members) = self.target.data[index], zip(*draws, strict=True)
+        sums = np.zeros((len(self.links[index].point), n_states + 1), np.float32)
+        for value, states in zip(self._values(index, iter(records)), members, strict=True):
+            columns = [*states[:, : value.states].argmax(axis=1), value.states]
+            sums += data.probabilities(value)[:, columns]
+        return sums / len(records)
+
+    def log_likelihoods(self, records: Iterator[Record], index: int = 0) -> Iterator[np.ndarray]:
+        return map(self.target.data[index].by_piece, self._values(index, records))
+
+    def checks(self, draws: Iterator[tuple[Record, np.ndarray]], index: int = 0) -> xr.Dataset:
+        records, members = zip(*draws, strict=True)
+        values = list(self._values(index, iter(records)))
+        return check_fit(self.target.setups[index], self.target.data[index], values, members)

@@ -1,26 +1,27 @@
 """The camera block of a model as a density over real vectors, one space for each state count."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.optimize import minimize
-from threadpoolctl import threadpool_limits
 
-from nobias_ppl.errors import UnsupportedModelError
-from nobias_ppl.inference.model_graph import ModelFactors, Point, parents
-from nobias_ppl.tracks.camera.kernels.moments import Camera
-from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera
-from nobias_ppl.tracks.camera.likelihood import CameraTracksRV
+from nobias_ppl.inference.model_graph import ModelFactors, Point
+from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera, Value
+from nobias_ppl.tracks.camera.likelihood import Setup
+from nobias_ppl.tracks.camera.sampler.variables import Block, Packed, n_options
 from nobias_ppl.tracks.hdp import dirichlet_rows
-from nobias_ppl.tracks.hdp.block import HDPBlock, is_a, parameters
+from nobias_ppl.tracks.hdp.block import parameters
 from nobias_ppl.tracks.hdp.track_likelihood import observed_links
 
-_N_SCALARS = len(Camera._fields) - 4
 _SMALLEST_LOG = -690.0
 """Below this a probability underflows in the stored point."""
+
+Likelihood = Callable[[int, Value], tuple[float, Value | None]]
+"""From a likelihood's number and its parameters to its logarithm, and perhaps the gradient."""
 
 
 class Rows(NamedTuple):
@@ -35,287 +36,305 @@ class State:
     """A value of the block, with its states listed in an order of the sampler's choosing.
 
     Attributes:
-        slots: (states,) the model's component for each state.
-        flags: the Bernoulli switches.
+        slots: the model's component for each state.
+        choices: the entries of the discrete variables.
         x: the continuous variables as PyMC transforms them, then the HDP's log-ratios.
-        log_density, gradient, cameras: set by ``Space.evaluate``.
+        log_density, gradient, values, sizes: set by ``Target.evaluate``. ``values`` are each
+            likelihood's parameters, and the states are sorted by their ``sizes``.
     """
 
-    slots: np.ndarray
-    flags: tuple[int, ...]
+    slots: tuple[int, ...]
+    choices: np.ndarray
     x: np.ndarray
     log_density: float = -np.inf
     gradient: np.ndarray | None = None
-    cameras: tuple[Camera, ...] = ()
+    values: tuple[Value, ...] = ()
+    sizes: tuple[float, ...] = ()
 
     @property
     def n(self) -> int:
         return len(self.slots)
 
-    @property
-    def order(self) -> np.ndarray:
-        """The states from slow to fast."""
-        return np.lexsort((self.slots, self.cameras[0].variance.sum(axis=1)))
+    @cached_property
+    def order(self) -> list[int]:
+        return sorted(range(self.n), key=lambda k: (self.sizes[k], self.slots[k]))
 
     @property
     def is_sorted(self) -> bool:
-        return bool(self.cameras) and bool((self.order == np.arange(self.n)).all())
+        return bool(self.values) and self.order == list(range(self.n))
 
 
-class Space:
+class _Places(NamedTuple):
+    """For one listing of the states, where things lie in the model's own arrays."""
+
+    x: np.ndarray  # each value's place in the buffer
+    choices: np.ndarray
+    rows: np.ndarray  # (rows, states) in the buffer
+    hyper: np.ndarray  # (rows, 2) in the outputs
+    vectors: np.ndarray  # (likelihoods, parameters) in the outputs
+
+
+class Target:
     """The variables that feed the ``CameraTracks`` likelihoods, and their joint log density.
 
     Priors, Potentials and the way in which variables become parameters all come from the model's
-    graph. Only the HDP's density and the likelihood are computed by kernels directly.
+    graph. Only the HDP's density and the likelihood are computed by kernels directly. Without an
+    HDP the states keep the model's order, since nothing says how to permute its variables.
     """
 
-    def __init__(self, model: pm.Model) -> None:
-        self.likelihoods = [rv for rv in model.observed_RVs if is_a(rv, CameraTracksRV)]
-        if not self.likelihoods:
-            raise UnsupportedModelError(
-                "CameraStep needs a nb.CameraTracks likelihood in the model."
-            )
-        uses = {rv: (parameters(rv)[1], parameters(rv)[2]) for rv in self.likelihoods}
-        emission = [tensor for rv in self.likelihoods for tensor in parameters(rv)[3:]]
-        self.hdp = hdp = HDPBlock.find(model, uses, emission)
-        self.max_states = hdp.max_states
-        self._uses = [
-            (1 + hdp.initials.index(a), hdp.transitions.index(b)) for a, b in uses.values()
+    def __init__(self, model: pm.Model, block: Block, owned: list[Any]) -> None:
+        self.block, self.count = block, block.count
+        self.setups: list[Setup] = [rv.owner.op.setup for rv in block.likelihoods]
+        self.data: list[PackedCamera] = [
+            setup.observing(observed_links(model, rv))
+            for rv, setup in zip(block.likelihoods, self.setups, strict=True)
         ]
-        self.data = [
-            PackedCamera(
-                observed_links(model, rv), links.starts, links.span, links.noise, links.floor
-            )
-            for rv in self.likelihoods
-            for links in [rv.owner.op.links]
+        self.layout = self.setups[0].layout
+        self.max_states = length = self.layout.slots
+        continuous = [rv for rv in block.inputs if rv in owned and not n_options(rv)]
+        discrete = [rv for rv in block.inputs if rv in owned and n_options(rv)]
+        flat = [*block.hyper, *(parameters(rv)[1] for rv in block.likelihoods)]
+        self._n_hyper = sum(2 * (length if rv.ndim == 2 else 1) for rv in block.rows)
+        size = self._n_hyper + self.layout.size * len(self.setups)
+        factors = [
+            pt.specify_shape(parameters(rv)[2], (len(setup.links.point), length, length))
+            for rv, setup in zip(block.likelihoods, self.setups, strict=True)
+            if setup.by_link
         ]
-        self.n_links = sum(data.n_links for data in self.data)
-        self.dims = self.likelihoods[0].owner.op.links.tracks.dims
-
-        hyper = [pt.as_tensor(x).astype("float64") for pair in hdp.hyper for x in pair]
-        self.count = self._find_count(model)
-        inputs = [rv for rv in parents(model, hyper + emission) if rv is not self.count]
-        self.switches = [
-            rv for rv in inputs if isinstance(rv.owner.op, pm.Bernoulli) and not rv.ndim
-        ]
-        self.continuous = [rv for rv in inputs if rv.dtype.startswith("float")]
-        free = [*self.continuous, *self.switches, *([self.count] if self.count is not None else [])]
-        self.variables = [*free, *hdp.variables]
-        outputs = pt.concatenate([pt.stack(hyper), *(tensor.ravel() for tensor in emission)])
-        length = self.max_states * (self.dims + 1) + _N_SCALARS
         self._factors = ModelFactors(
             model,
-            free,
-            skip=[*hdp.variables, *self.likelihoods],
-            outputs=[pt.specify_shape(outputs, len(hyper) + length * len(self.likelihoods))],
-            wrt=self.continuous,
+            owned,
+            skip=[*block.rows, *block.likelihoods],
+            outputs=[pt.specify_shape(pt.concatenate(flat), size), *factors],
+            wrt=[*continuous, *block.rows],
         )
-        owned = {model.rvs_to_values[rv].name for rv in self.variables}
-        self.reads_others = not owned.issuperset(self._factors.names)
-        self._lay_out(model)
-        self.evaluations = 0
+        owned_names = {model.rvs_to_values[rv].name for rv in owned}
+        self._others = [name for name in self._factors.names if name not in owned_names]
 
-    def _find_count(self, model: pm.Model) -> Any:
-        """The free variable that is the number of states, or None if that is fixed."""
-        n_states = self.hdp.n_states
-        if n_states in model.free_RVs:
-            return n_states
-        if sources := parents(model, [n_states]):
-            raise UnsupportedModelError(
-                f"n_states of '{self.hdp.weights.name}' is a function of '{sources[0].name}'. "
-                "Pass an integer variable itself, such as a pm.Categorical over 0 to max_states."
-            )
-        self._fixed_count = int(n_states.eval(mode="FAST_COMPILE"))
-        return None
-
-    def _lay_out(self, model: pm.Model) -> None:
-        """Find where each variable, and each component's own entries, lie in ``x``."""
-        self._point = dict(model.initial_point(random_seed=0))
-        self._names = [model.rvs_to_values[rv].name for rv in self.continuous]
-        self._buffer = np.concatenate([[], *(self._point[name].ravel() for name in self._names)])
-        self.n_values = len(self._buffer)
-        component = model.named_vars_to_dims.get(self.hdp.weights.name, [None])[0]
-        columns, offset = [np.empty((self.max_states, 0), int)], 0
-        for variable, name in zip(self.continuous, self._names, strict=True):
-            shape, size = self._point[name].shape, self._point[name].size
-            dim = model.named_vars_to_dims.get(variable.name, [None])[0]
-            if shape[:1] == (self.max_states,) and (None in (dim, component) or dim == component):
-                columns.append(np.arange(offset, offset + size).reshape(self.max_states, -1))
-            offset += size
-        self._make_views()
-        self.columns = np.hstack(columns)
+        self._point = point = _blank_point(model)
+        slot_dim = (
+            model.named_vars_to_dims.get(block.rows[0].name, [None])[0] if block.hdp else None
+        )
+        self._values = Packed(model, [*continuous, *block.rows], point, length, slot_dim, float)
+        self._choices = Packed(model, discrete, point, length, slot_dim, np.int64)
+        self.names = [variable.name for variable in continuous]
+        self.n_values = int(self._values.offsets[len(continuous)])
+        own = self._values.columns
+        self.columns = own[:, own[0] < self.n_values]
         """(components, entries) where each component's own values are in ``x``."""
-
-        n_vectors, n_matrices = 1 + len(self.hdp.initials), len(self.hdp.transitions)
-        self._n_vectors, self._n_hyper = n_vectors, 2 * (n_vectors + n_matrices)
-        self._layouts = [
-            np.array(
-                [(v, -1) for v in range(n_vectors)]
-                + [(n_vectors + m, j) for m in range(n_matrices) for j in range(n)]
-            )
-            for n in range(self.max_states + 1)
+        self.choice_columns = self._choices.columns
+        self.options = self._choices.each_entry([n_options(rv) for rv in discrete])
+        bounded = [_is_bounded(model, rv) for rv in (*continuous, *block.rows)]
+        self.bounded = self._values.each_entry(bounded)[: self.n_values].astype(bool)
+        """Whether a value is the logit of a variable's place between two bounds."""
+        self._n_vectors = sum(rv.ndim == 1 for rv in block.rows)
+        self._n_matrices = len(block.rows) - self._n_vectors
+        self._owns = [
+            np.array([-1] * self._n_vectors + [*range(n)] * self._n_matrices, np.int64)
+            for n in range(length + 1)
         ]
-        self.centre = self._prior_mode()
-
-    def _make_views(self) -> None:
-        """Make the point's continuous values views into one buffer, so that loading is one copy."""
-        self._buffer, offset = self._buffer.copy(), 0
-        for name in self._names:
-            shape, size = self._point[name].shape, self._point[name].size
-            self._point[name] = self._buffer[offset : offset + size].reshape(shape)
-            offset += size
+        unused = [np.eye(length).ravel() if rv.ndim == 2 else np.zeros(length) for rv in block.rows]
+        self._unused_rows = np.concatenate([[], *unused])
+        if self.count is None:
+            self.fixed_count = int(parameters(block.likelihoods[0])[0].eval(mode="FAST_COMPILE"))
+        self._places: dict[tuple[int, ...], _Places] = {}
+        self._point |= self._values.views() | self._choices.views()
+        self.evaluations = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state
-        self._make_views()  # Pickling turns views into copies.
+        for packed in (self._values, self._choices):  # Pickling turns views into copies.
+            packed.buffer = packed.buffer.copy()
+            self._point |= packed.views()
 
-    def _prior_mode(self) -> np.ndarray:
-        zeros = [np.zeros_like(self._factors(self._point)[1][0])]
+    @property
+    def n_links(self) -> int:
+        return sum(data.n_links for data in self.data)
 
-        def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
-            self._buffer[:] = values
-            return -self._factors(self._point)[0], -self._factors.pullback(self._point, zeros)
-
-        start = self._buffer.copy()
-        if not len(start):
-            return start
-        # Bounded, since a flat prior has no mode.
-        with threadpool_limits(1, "blas"):
-            return minimize(cost, start, jac=True, bounds=np.add.outer(start, [-5, 5])).x
+    @property
+    def reads_others(self) -> bool:
+        return bool(self._others)
 
     def rows(self, state: State) -> Rows:
         logs = dirichlet_rows.log_probabilities(
-            state.x[self.n_values :], self._layouts[state.n], state.n
+            state.x[self.n_values :], self._owns[state.n], state.n
         )
         return Rows(logs[: self._n_vectors], logs[self._n_vectors :].reshape(-1, state.n, state.n))
 
-    def build(
-        self, slots: np.ndarray, flags: tuple[int, ...], values: np.ndarray, rows: Rows
-    ) -> State:
+    def build(self, slots: Any, choices: np.ndarray, values: np.ndarray, rows: Rows) -> State:
         """A state, not yet evaluated. ``rows`` need not be normalised."""
         logs = np.concatenate([rows.vectors, *rows.matrices])
-        pivot = np.arange(len(slots)) == np.maximum(self._layouts[len(slots)][:, 1:], 0)
+        pivot = np.arange(len(slots)) == np.maximum(self._owns[len(slots)], 0)[:, None]
         ratios = (logs - logs[pivot][:, None])[~pivot]
-        return State(slots, flags, np.concatenate([values[: self.n_values], ratios]))
+        x = np.concatenate([values[: self.n_values], ratios])
+        return State(tuple(map(int, slots)), choices, x)
 
     def even_rows(self, n: int) -> Rows:
-        sticky = np.tile(np.log(0.1 / n + 0.9 * np.eye(n)), (len(self.hdp.transitions), 1, 1))
+        sticky = np.tile(np.log(0.05 / n + 0.95 * np.eye(n)), (self._n_matrices, 1, 1))
         return Rows(np.zeros((self._n_vectors, n)), sticky)
 
-    def reorder(self, state: State, order: np.ndarray) -> State:
+    def key(self, state: State) -> tuple[int, ...]:
+        """The count, and the discrete values that are in use."""
+        choices = state.choices.copy()
+        choices[self.choice_columns[state.n :]] = -1
+        return state.n, *choices.tolist()
+
+    def reorder(self, state: State, order: Any) -> State:
         """The same value of the model, with its states listed in another order."""
-        values, (vectors, matrices) = state.x.copy(), self.rows(state)
+        values, choices, (vectors, matrices) = (
+            state.x.copy(),
+            state.choices.copy(),
+            self.rows(state),
+        )
         values[self.columns[: state.n]] = state.x[self.columns[order]]
+        choices[self.choice_columns[: state.n]] = state.choices[self.choice_columns[order]]
         rows = Rows(vectors[:, order], matrices[:, order][:, :, order])
-        return self.build(state.slots[order], state.flags, values, rows)
+        return self.build([state.slots[k] for k in order], choices, values, rows)
 
     def sort(self, state: State) -> State:
         """An evaluated state, listed from slow to fast."""
-        if state.is_sorted or not state.cameras:
+        if state.is_sorted or not state.values:
             return state
-        order = state.order
-        return replace(
-            self.reorder(state, order),
-            log_density=state.log_density,
-            cameras=tuple(
-                camera._replace(
-                    initial=camera.initial[order],
-                    transition=camera.transition[np.ix_(order, order)],
-                    variance=camera.variance[order],
-                    correlation=camera.correlation[order],
-                )
-                for camera in state.cameras
-            ),
-        )
+        return self.evaluate(self.reorder(state, state.order))
 
-    def _load(self, state: State) -> None:
-        self._buffer[:] = state.x[: self.n_values]
-        self._buffer[self.columns[state.slots]] = state.x[self.columns[: state.n]]
-        for variable, flag in zip(self.switches, state.flags, strict=True):
-            self._point[variable.name] = np.array(flag)
+    def _places_of(self, slots: tuple[int, ...]) -> _Places:
+        if slots not in self._places:
+            listed, n, length = list(slots), len(slots), self.max_states
+            x, choices = np.arange(self.n_values), np.arange(len(self.options))
+            x[self.columns[:n]] = self.columns[listed]
+            choices[self.choice_columns[:n]] = self.choice_columns[listed]
+            starts = self._n_vectors + length * np.arange(self._n_matrices)[:, None]
+            rows = np.concatenate([np.arange(self._n_vectors), (starts + listed).ravel()])[:, None]
+            vectors = self._n_hyper + self.layout.size * np.arange(len(self.data))[:, None]
+            self._places[slots] = _Places(
+                x,
+                choices,
+                self.n_values + length * rows + listed,
+                2 * rows + [0, 1],
+                vectors + self.layout.select(slots),
+            )
+        return self._places[slots]
+
+    def _load(self, state: State) -> tuple[_Places, np.ndarray]:
+        """Write the state into the point. Returns its places, and the HDP's log-probabilities."""
+        places, buffer, n = self._places_of(state.slots), self._values.buffer, state.n
+        logs = dirichlet_rows.log_probabilities(state.x[self.n_values :], self._owns[n], n)
+        buffer[places.x] = state.x[: self.n_values]
+        buffer[self.n_values :] = self._unused_rows
+        buffer[places.rows] = np.exp(logs)
+        self._choices.buffer[places.choices] = state.choices
         if self.count is not None:
-            self._point[self.count.name] = np.array(state.n)
+            self._point[self.count.name] = np.array(n)
+        return places, logs
 
-    def evaluate(self, state: State, gradient: bool = False) -> State:
-        """The state with its log density, which is -inf outside the support."""
+    def parameters(self, state: State) -> np.ndarray:
+        """(likelihoods, parameters) the full-length vectors, in the model's own order."""
         self._load(state)
-        n, slots, layout = state.n, state.slots, self._layouts[state.n]
-        failed = State(slots, state.flags, state.x)
-        log_density, [outputs] = self._factors(self._point)
-        logs = dirichlet_rows.log_probabilities(state.x[self.n_values :], layout, n)
-        if not (np.isfinite(log_density) and logs.min() > _SMALLEST_LOG):
+        return self._factors(self._point)[1][0][self._n_hyper :].reshape(len(self.data), -1).copy()
+
+    def evaluate(
+        self, state: State, gradient: bool = False, likelihood: Likelihood | None = None
+    ) -> State:
+        """The state with its log density, which is -inf outside the support.
+
+        A ``likelihood`` stands in for the true ones.
+        """
+        (places, logs), n = self._load(state), state.n
+        failed = State(state.slots, state.choices, state.x)
+        log_density, [outputs, *by_link] = self._factors(self._point)
+        if not (log_density > -np.inf and logs.min(initial=0) > _SMALLEST_LOG):
             return failed
-        self.evaluations += 1
-        probabilities, on_logs, on_outputs = (
-            np.exp(logs),
-            np.zeros(logs.shape),
-            np.zeros(len(outputs)),
-        )
-        cameras, start = [], self._n_hyper
-        for data, (vector, matrix) in zip(self.data, self._uses, strict=True):
-            middle, end = (
-                start + self.max_states * self.dims,
-                start + self.max_states * (self.dims + 1),
+        self.evaluations += likelihood is None
+        cotangents = [np.zeros(len(outputs)), *(np.zeros(x.shape) for x in by_link)]
+        pairs = (slice(None), *np.ix_(state.slots, state.slots)) if by_link else ()
+        factors, on_factors, values = iter(by_link), iter(cotangents[1:]), []
+        for index, (data, setup) in enumerate(zip(self.data, self.setups, strict=True)):
+            value = Value(
+                n, outputs[places.vectors[index]], next(factors)[pairs] if setup.by_link else None
             )
-            rows = slice(self._n_vectors + matrix * n, self._n_vectors + (matrix + 1) * n)
-            camera = Camera(
-                probabilities[vector],
-                probabilities[rows],
-                outputs[start:middle].reshape(-1, self.dims)[slots],
-                outputs[middle:end][slots],
-                *outputs[end : end + _N_SCALARS].tolist(),
-            )
-            shares = camera.exposure, camera.switch_time, camera.wrong_share
-            if camera.variance.min() < 0 or min(shares) < 0 or max(shares) > 1:
+            if not data.allows(value):
                 return failed
-            cameras.append(camera)
-            if gradient:
-                log_likelihood, found = data.with_gradient(camera)
-                on_logs[vector] += found.initial
-                on_logs[rows] += found.transition
-                on_outputs[start:middle].reshape(-1, self.dims)[slots] = found.variance
-                on_outputs[middle:end][slots] = found.correlation
-                on_outputs[end : end + _N_SCALARS] = found[4:]
+            if likelihood:
+                log_likelihood, found = likelihood(index, value)
             else:
-                log_likelihood = data.total(camera)
+                log_likelihood, found = (
+                    data.with_gradient(value) if gradient else (data.total(value), None)
+                )
             log_density += log_likelihood
-            start = end + _N_SCALARS
-        hyper = outputs[: self._n_hyper].reshape(-1, 2)
-        log_prior, on_ratios, on_hyper = dirichlet_rows.log_prior(logs, layout, hyper, on_logs)
-        log_density += log_prior
-        on_x = None
+            values.append(value)
+            if found:
+                cotangents[0][places.vectors[index]] = found.vector
+                if found.factors is not None:
+                    next(on_factors)[pairs] = found.factors
+        hyper, on_logs = outputs[places.hyper], np.zeros(logs.shape)
+        log_prior, on_hyper = dirichlet_rows.log_prior(logs, self._owns[n], hyper, on_logs)
+        log_density, on_x = log_density + log_prior, None
         if gradient:
-            on_outputs[: self._n_hyper] = on_hyper.ravel()
-            on_x = np.concatenate([self._factors.pullback(self._point, [on_outputs]), on_ratios])
-            on_x[self.columns[:n]] = on_x[self.columns[slots]]
+            cotangents[0][places.hyper] = on_hyper
+            on_buffer = self._factors.pullback(self._point, cotangents)
+            on_logs += on_buffer[places.rows] * self._values.buffer[places.rows]
+            on_ratios = dirichlet_rows.on_ratios(logs, self._owns[n], on_logs)
+            on_x = np.concatenate([on_buffer[places.x], on_ratios])
         if not np.isfinite(log_density + (0 if on_x is None else on_x.sum())):
             return failed
-        return State(slots, state.flags, state.x, log_density, on_x, tuple(cameras))
+        sizes = self.data[0].sizes(values[0]) if self.block.hdp else tuple(range(n))
+        return State(state.slots, state.choices, state.x, log_density, on_x, tuple(values), sizes)
+
+    def log_factors(self, state: State) -> float:
+        """The part of the log density that is read from the model's graph."""
+        self._load(state)
+        return self._factors(self._point)[0]
+
+    def prior(self, state: State, gradient: bool = False) -> State:
+        """The state, evaluated without the likelihoods."""
+        return self.evaluate(state, gradient, lambda index, value: (0.0, None))
+
+    def active(self, state: State) -> np.ndarray:
+        """Which coordinates the likelihoods or the HDP read. The others have only their priors."""
+        places, rng = self._places_of(state.slots), np.random.default_rng(0)
+        values = self.prior(state).values
+        outputs = self._factors(self._point)[1]
+        cotangents = [np.zeros(outputs[0].shape), *(rng.normal(size=x.shape) for x in outputs[1:])]
+        cotangents[0][places.hyper] = 1 + rng.random(places.hyper.shape)
+        for data, value, at in zip(self.data, values, places.vectors, strict=True):
+            slope = rng.normal(size=len(data.coefficients(value)))
+            cotangents[0][at] = data.linearized(value, slope)[1]
+        moved = self._factors.pullback(self._point, cotangents).copy()
+        still = self._factors.pullback(self._point, [0 * x for x in cotangents])
+        read = ~np.isclose(moved, still, rtol=1e-12, atol=0)[places.x]
+        return np.append(read, np.ones(len(state.x) - self.n_values, bool))
 
     def take_in(self, point: Point) -> None:
         """Condition on the variables that other step methods own."""
-        self._point.update({k: np.asarray(v) for k, v in point.items() if k not in self._names})
+        self._point.update({name: np.asarray(point[name]) for name in self._others})
 
     def from_point(self, point: Point) -> State:
-        n = self._fixed_count if self.count is None else int(point[self.count.name])
-        values = np.concatenate([[], *(np.ravel(point[name]) for name in self._names)])
-        vectors = np.array([point[rv.name][:n] for rv in (self.hdp.weights, *self.hdp.initials)])
-        matrices = np.array([point[rv.name][:n, :n] for rv in self.hdp.transitions])
-        rows = Rows(
-            *(np.log(np.maximum(x, np.exp(_SMALLEST_LOG + 1))) for x in (vectors, matrices))
-        )
-        flags = tuple(int(point[rv.name]) for rv in self.switches)
-        return self.build(np.arange(n), flags, values, rows)
+        n = self.fixed_count if self.count is None else int(point[self.count.name])
+        n, buffer = min(max(n, 1), self.max_states), self._values.read(point)
+        slots = tuple(range(n))
+        logs = np.log(np.maximum(buffer[self._places_of(slots).rows], np.exp(_SMALLEST_LOG + 1)))
+        rows = Rows(logs[: self._n_vectors], logs[self._n_vectors :].reshape(-1, n, n))
+        return self.build(slots, self._choices.read(point), buffer, rows)
 
     def to_point(self, state: State) -> Point:
         self._load(state)
-        discrete = [rv.name for rv in (*self.switches, self.count) if rv is not None]
-        point = {name: self._point[name].copy() for name in (*self._names, *discrete)}
-        vectors, matrices = self.rows(state)
-        for variable, logs in zip((self.hdp.weights, *self.hdp.initials), vectors, strict=True):
-            point[variable.name] = np.zeros(self.max_states)
-            point[variable.name][state.slots] = np.exp(logs)
-        for variable, logs in zip(self.hdp.transitions, matrices, strict=True):
-            point[variable.name] = np.eye(self.max_states)
-            point[variable.name][np.ix_(state.slots, state.slots)] = np.exp(logs)
-        return point
+        names = [*self._values.names, *self._choices.names]
+        names += [] if self.count is None else [self.count.name]
+        return {name: self._point[name].copy() for name in names}
+
+    def moved(self, state: State, x: np.ndarray, gradient: bool = True) -> State:
+        return self.evaluate(replace(state, x=x), gradient)
+
+
+def _blank_point(model: pm.Model) -> Point:
+    """Zeros of each value variable's shape, which is all that is needed before the first point."""
+    shapes = {value.name: value.type.shape for value in model.value_vars}
+    if any(None in shape for shape in shapes.values()):
+        shapes |= {name: shape for name, shape in model.eval_rv_shapes().items() if name in shapes}
+    return {value.name: np.zeros(shapes[value.name], value.dtype) for value in model.value_vars}
+
+
+def _is_bounded(model: pm.Model, variable: Any) -> bool:
+    return isinstance(variable.owner.op, pm.Uniform | pm.Beta) and bool(
+        model.rvs_to_transforms[variable]
+    )

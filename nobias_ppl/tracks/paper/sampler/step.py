@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
-import xarray as xr
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.model_graph import ModelFactors, Point, parents
-from nobias_ppl.tracks.hdp.block import HDPBlock, is_a, parameters
+from nobias_ppl.tracks.hdp.block import is_a, parameters
 from nobias_ppl.tracks.hdp.track_likelihood import observed_links
 from nobias_ppl.tracks.hdp.track_step import TrackStep
 from nobias_ppl.tracks.paper.blur import NeighbourProducts
@@ -24,18 +23,17 @@ from nobias_ppl.tracks.paper.sampler.conjugate_hdp import ConjugateHDP, hdp_vari
 from nobias_ppl.tracks.paper.sampler.emissions import ConjugateEmissions
 from nobias_ppl.tracks.paper.sampler.sliced_hdp import SlicedHDP
 from nobias_ppl.tracks.paper.sampler.start import scattered_covariances
-from nobias_ppl.tracks.states.draws import Components
 
 _RECORDS = {
-    "frames": ("likelihood", "component"),
-    "initial": ("component",),
-    "transition": ("component", "next_component"),
-    "variance": ("component", "axis"),
-    "D": ("component", "axis"),
+    "frames": ("likelihood", "slot"),
+    "initial": ("slot",),
+    "transition": ("slot", "next_slot"),
+    "variance": ("slot", "axis"),
+    "D": ("slot", "axis"),
 }
 _GAUSSIAN_RECORDS = {
-    "mean": ("component", "axis"),
-    "covariance": ("component", "axis", "other_axis"),
+    "mean": ("slot", "axis"),
+    "covariance": ("slot", "axis", "other_axis"),
 }
 _WARM_UP_JUMPS = 24
 _NO_PRIOR = NormalInverseWishart(np.empty(0), np.empty((0, 0, 0)), np.empty(0))
@@ -117,13 +115,10 @@ class HDPHMMStep(TrackStep):
 
         links = likelihood.owner.op.links
         records = _RECORDS | (_GAUSSIAN_RECORDS if self._gaussian else {})
-        whole = self._hdp is not None and self._hdp.is_whole
-        block = (
-            HDPBlock(chain[0], tensors[:1], tensors[1:2]) if whole else HDPBlock(tensors[0], [], [])
-        )
-        self.sort_variables = whole
-        super().__init__(variables, model, block, [links], records)
-        self.n_labels = tensors[0].type.shape[0]
+        slots = tensors[0].type.shape[0]
+        sizes = {"likelihood": 1, "axis": links.tracks.dims, "other_axis": links.tracks.dims}
+        lengths = {k: {dim: sizes.get(dim, slots) for dim in dims} for k, dims in records.items()}
+        super().__init__(variables, model, [likelihood], slots, lengths)
         self.data = pack_steps(observed_links(model, likelihood), links.starts)
         ideal = (links.tracks.exposure, links.tracks.localization_error) == (0, 0)
         self._products = (
@@ -173,7 +168,7 @@ class HDPHMMStep(TrackStep):
         state = self._parameters(point)
         labels, labelling = self._label(state)
         stats["log_likelihood"] = labelling.log_likelihood
-        stats |= {f"component_{name}": value for name, value in self._record(state, labels).items()}
+        stats |= self.recorded(self._record(state, labels))
         return point, [stats]
 
     def _parameters(self, point: Point) -> Parameters:
@@ -255,16 +250,8 @@ class HDPHMMStep(TrackStep):
             "D": (variance + 2 * product) / (2 * interval),
         }
 
-    def components(self, records: xr.Dataset) -> tuple[Components, bool]:
-        variance, D, frames, transition = (
-            records[k].to_numpy() for k in ("variance", "D", "frames", "transition")
-        )
-        per_state = {"step_variance": variance.mean(axis=-1)}
-        by_axis = self._gaussian or bool(np.ptp(D, axis=-1).any())
-        return Components(variance, D, frames, transition, per_state, {}), by_axis
-
     def probabilities(
-        self, draws: Iterator[tuple[dict[str, Any], np.ndarray]], n_states: int
+        self, draws: Iterator[tuple[dict[str, Any], np.ndarray]], n_states: int, index: int = 0
     ) -> np.ndarray:
         steps, starts = self.data.steps, self.data.starts
         sums, count = np.zeros((len(steps), n_states)), 0

@@ -1,0 +1,130 @@
+"""A verdict on a fit: statistics of the tracks, beside those of tracks that the model draws."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from nobias_ppl.tracks.camera.kernels.packed_links import Chain, PackedCamera, Value
+from nobias_ppl.tracks.camera.likelihood import Setup
+
+JUMP_LAGS, TURN_LAGS, MSD_LAGS = (1, 2, 4, 8), (1, 2, 4), (1, 2, 3, 4, 6, 8)
+_QUANTILES = np.linspace(0.02, 0.98, 49)
+_MOST_LINKS, _FEWEST_RUNS, _LABELLED_REPLICATES = 40_000, 30, 6
+
+
+class _Steps:
+    """The one-frame steps among some links, and the runs of adjoining ones."""
+
+    def __init__(self, setup: Setup, data: PackedCamera) -> None:
+        links = setup.links
+        self.links = np.sort(data.packing.steps[links.span[data.packing.steps] == 1])
+        piece = np.searchsorted(links.starts, self.links, "right")
+        place = self.links + piece
+        lengths = {*JUMP_LAGS, *MSD_LAGS, *(lag + 1 for lag in TURN_LAGS)}
+        found = {
+            n: np.flatnonzero(place[n - 1 :] - place[: max(len(place) - n + 1, 0)] == n - 1)
+            for n in lengths
+        }
+        self.runs = {n: first for n, first in found.items() if len(first) >= _FEWEST_RUNS}
+        self.jump_lags = [lag for lag in JUMP_LAGS if lag in self.runs]
+        self.turn_lags = [lag for lag in TURN_LAGS if lag + 1 in self.runs]
+        self.msd_lags = [lag for lag in MSD_LAGS if lag in self.runs]
+
+    def squares(self, displacement: np.ndarray, lags: list[int]) -> list[np.ndarray]:
+        """For each lag, the squared length of the jump that starts each run."""
+        path = np.pad(displacement[self.links].T.cumsum(axis=1), [(0, 0), (1, 0)])
+        return [((path[:, n:] - path[:, :-n]) ** 2).sum(axis=0)[self.runs[n]] for n in lags]
+
+    def statistics(self, displacement: np.ndarray) -> tuple[list[float], list[np.ndarray]]:
+        """The typical jumps and the mean cosines between steps, and the jumps' quantiles."""
+        squares = [np.sort(x) for x in self.squares(displacement, self.jump_lags)]
+        steps = displacement[self.links].T
+        unit = steps / (np.sqrt((steps**2).sum(axis=0)) + 1e-300)
+        turns = [(unit[:, n:] * unit[:, :-n]).sum(axis=0)[self.runs[n + 1]] for n in self.turn_lags]
+        typical = [np.exp(np.log(x + 1e-300).mean() / 2) for x in squares]
+        quantiles = [np.sqrt(x[(_QUANTILES * len(x)).astype(int)]) for x in squares]
+        return [*typical, *(x.mean() for x in turns)], quantiles
+
+    def msd_by_state(self, displacement: np.ndarray, probability: np.ndarray) -> np.ndarray:
+        """(states, lags) along one axis, over runs whose steps all have that likeliest state."""
+        states, own = probability.shape[1] - 1, probability[self.links]
+        labels = np.where(own[:, -1] > 0.5, states, own[:, :-1].argmax(axis=1))
+        stay = np.cumsum(np.diff(labels, prepend=0) != 0)
+        found = np.full((states, len(self.msd_lags)), np.nan)
+        for column, squares in enumerate(self.squares(displacement, self.msd_lags)):
+            first = self.runs[n := self.msd_lags[column]]
+            label = np.where(stay[first] == stay[first + n - 1], labels[first], states)
+            count, total = (np.bincount(label, x, states + 1)[:-1] for x in (None, squares))
+            enough = count >= _FEWEST_RUNS
+            found[enough, column] = total[enough] / count[enough] / displacement.shape[1]
+        return found
+
+
+def _lasting(setup: Setup) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Two numbers of links, the Kaplan-Meier share of tracks beyond each, and its error."""
+    assert setup.ends
+    track = setup.links.track_of_piece
+    lengths = np.bincount(track, np.diff(setup.links.starts)).astype(int)
+    ended = np.bincount(lengths, np.bincount(track, setup.ends.closes))
+    at_risk = np.bincount(lengths)[::-1].cumsum()[::-1]
+    share = np.cumprod(1 - ended / at_risk)
+    variance = share**2 * np.cumsum(ended / at_risk / np.maximum(at_risk - ended, 1))
+    marks = np.unique(np.quantile(lengths, [0.5, 0.9], method="lower"))
+    return marks, share[marks], np.sqrt(variance[marks])
+
+
+def _predicted_lasting(chain: Chain, gap_share: float, shortest: int, marks: np.ndarray) -> Any:
+    going = chain.links[0] + np.diag(gap_share * (1 - chain.links[0].sum(axis=1)))
+    reach = [(chain.first @ np.linalg.matrix_power(going, n)).sum() for n in (shortest, *marks + 1)]
+    return np.divide(reach[1:], reach[0])
+
+
+def check_fit(
+    setup: Setup, data: PackedCamera, values: Sequence[Value], members: Sequence[np.ndarray]
+) -> xr.Dataset:
+    """Each statistic as observed, and in one replicate of the tracks for each of ``values``.
+
+    ``members`` gives each reported state's component in each of them.
+    """
+    rng, observed = np.random.default_rng(0), data.displacement
+    part = data.sample(_MOST_LINKS / data.n_links, rng) if data.n_links > _MOST_LINKS else data
+    steps, rows, curves, msd = _Steps(setup, part), [], [], []
+    for index, (value, member) in enumerate(
+        [(values[0], members[0]), *zip(values, members, strict=True)]
+    ):
+        displacement = part.simulate(value, rng) if index else observed
+        statistics, quantiles = steps.statistics(displacement)
+        rows.append(statistics)
+        curves.append(np.reshape(quantiles, (-1, len(_QUANTILES))))
+        if index <= _LABELLED_REPLICATES:
+            found = steps.msd_by_state(
+                displacement, part.observing(displacement).probabilities(value)
+            )
+            msd.append(found[member.argmax(axis=1)])
+    checks = [("jump_length", n) for n in steps.jump_lags]
+    checks += [("step_correlation", n) for n in steps.turn_lags]
+    table = np.array(rows)
+    if setup.ends and setup.ends.informative:
+        marks, share, error = _lasting(setup)
+        ends = setup.ends.gap_share, setup.ends.shortest, marks
+        predicted = np.array([_predicted_lasting(data.chain(value), *ends) for value in values])
+        table = np.hstack([table, [share, *(predicted + error * rng.normal(size=predicted.shape))]])
+        checks += [("track_length", int(n)) for n in marks]
+    variables = {
+        "observed": ("check", table[0]),
+        "predicted": (("replicate", "check"), table[1:]),
+        "observed_jumps": (("jump_lag", "probability"), curves[0]),
+        "predicted_jumps": (("replicate", "jump_lag", "probability"), np.array(curves[1:])),
+        "observed_msd": (("state", "msd_lag"), msd[0]),
+        "predicted_msd": (("labelled_replicate", "state", "msd_lag"), np.array(msd[1:])),
+    }
+    coords = {
+        "statistic": ("check", np.array([name for name, _ in checks], object)),
+        "frames": ("check", np.array([frames for _, frames in checks], int)),
+        "jump_lag": steps.jump_lags,
+        "msd_lag": steps.msd_lags,
+        "probability": _QUANTILES,
+    }
+    return xr.Dataset(variables, coords)

@@ -1,0 +1,322 @@
+"""From the named parameters to the filter's coefficients (samplers/camera.md, sections 1 and 3).
+
+The formulas here are traced, so the gradient needs no code of its own.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import erf
+
+from nobias_ppl.tracks.camera.kernels.formulas import Law, Moments, Number, Timing
+from nobias_ppl.tracks.camera.kernels.memory_modes import (
+    LEAST_LAG,
+    NODES,
+    Memory,
+    blurred,
+    fit_modes,
+)
+from nobias_ppl.tracks.camera.kernels.tracing import Tape, Trace, leaves
+from nobias_ppl.tracks.camera.parameters import layout
+from nobias_ppl.tracks.motion import KINDS, Motion
+
+SWITCH_TIMES = 3
+_LEAST_CHANCE = 1e-12
+_LONGEST_CONDITION = 24
+
+
+class Structure(NamedTuple):
+    """Which formulas a value of the parameters needs."""
+
+    kinds: tuple[int, ...]
+    uneven: bool
+    on_boundary: bool
+    strays: bool
+    slab: bool
+
+
+class Recording(NamedTuple):
+    """What the coefficients need to know of the data.
+
+    Attributes:
+        groups: the number of axes in each group.
+        spans: the frames that links span, starting with 1.
+        unit: the length in µm that the filter takes for 1.
+        floor: a known noise variance, in that unit.
+        nodes: the length of a modeler's table of MSD.
+        shortest: the links of the shortest track, or 0 if track ends are no evidence.
+        gap_share: how often a molecule that is not seen in the next frame is found again.
+    """
+
+    groups: tuple[int, ...]
+    spans: tuple[int, ...]
+    frame_interval: float
+    unit: float
+    floor: float
+    nodes: int
+    shortest: int
+    gap_share: float
+
+
+class Chances(NamedTuple):
+    """The prior weights of a state's terms."""
+
+    initial: Number
+    stay: Number
+    switch: tuple[tuple[Number, ...], ...]  # by new state, then by time
+    restart: Number
+    ending: Number
+    stray: tuple[Number, Number, Number, Number] | None  # initial, going, coming back, ending
+
+
+class Coefficients(NamedTuple):
+    """All that the filter reads for a link of one span."""
+
+    laws: tuple[Law, ...]
+    chances: tuple[Chances, ...]
+    timings: tuple[Timing, ...]
+    foreign_variance: Number
+    level_variances: tuple[Number, ...] | None  # each state's, and last the spots'
+    drift: tuple[Number, Number] | None
+    zero: Number = 0.0
+
+
+def _memories(camera: Any, structure: Structure, recording: Recording, e: Number) -> list[Any]:
+    """For each state, its ``Memory`` and each group's factor on it."""
+    interval, dims = recording.frame_interval, sum(recording.groups)
+    firsts = np.cumsum([0, *recording.groups[:-1]])
+    found = []
+    for k, kind in enumerate(KINDS[index] for index in structure.kinds):
+        D = [camera["D"][k][axis] for axis in firsts]
+        if not kind.modes:
+            memory = Memory(1 - e / 3, e / 6, (), ())
+            found.append((memory, [d * (2 * interval / recording.unit**2) for d in D]))
+            continue
+        mean = sum(d * (n / dims) for d, n in zip(D, recording.groups, strict=True))
+        if kind.msd is None:
+            values = camera["msd"][k][: len(NODES)]
+        else:
+            motion = Motion(mean, *(camera[name][k] for name in Motion._fields[1:]))
+            lags = ((lag + offset * e + LEAST_LAG) * interval for lag, offset in NODES)
+            values = [kind.msd(lag, motion, interval, dims) for lag in lags]
+        M = {lag: value / recording.unit**2 for lag, value in blurred(values).items()}
+        found.append((fit_modes(M, kind.modes), [d / mean for d in D] if len(D) > 1 else [1]))
+    return found
+
+
+def _laws(
+    camera: Any, memories: Any, recording: Recording, e: Number, span: int
+) -> tuple[Law, ...]:
+    firsts, laws = np.cumsum([0, *recording.groups[:-1]]), []
+    for (memory, factors), errors in zip(memories, camera["localization_error"], strict=True):
+        sums = [over(span) for over in memory.sums]
+        rate = memory.variance / (1 - e / 3) if sums else 1
+        after = rate * e / 3
+        common = memory.msd(span) - after, after, memory.shared, rate
+        groups = tuple(
+            Moments(
+                *(factor * value for value in common),  # type: ignore[arg-type]
+                error=errors[axis] * errors[axis] / recording.unit**2,
+                floor=recording.floor,
+            )
+            for factor, axis in zip(factors, firsts, strict=True)
+        )
+        gains, decays = tuple(s.gain for s in sums), tuple(s.decay for s in sums)
+        drive = [c * gain for c, gain in zip(memory.sizes, gains, strict=True)]
+        drives = tuple(tuple(factor * x for x in drive) for factor in factors)
+        laws.append(Law(groups, gains, decays, drives))
+    return tuple(laws)
+
+
+def _timings(e: Number, span: int, on_boundary: bool) -> tuple[Timing, ...]:
+    """A link runs from the end of one exposure to the end of the next."""
+    whole = span - 2 * e / 3, e / 3, e / 6
+
+    def timing(new: Any, held: Number) -> Timing:
+        return Timing(tuple(a - b for a, b in zip(whole, new, strict=True)), new, held)  # type: ignore[arg-type]
+
+    if on_boundary:
+        dark = (span - 1) / 2
+        return (timing((e / 3 + dark, e / 3, e / 6), 1 - (e + dark) / span),)
+
+    def integrals(left: float) -> tuple[Number, Number, Number]:
+        """The new state's parts of A, B and C, integrated over the time left after the switch."""
+        lit, dark = np.minimum(left / (e + 1e-9), 1), np.maximum(left - e, 0)
+        square = e * e * lit * lit
+        return (
+            square * lit * lit / 12 + dark * (e / 3 + dark / 2),
+            square * (0.5 - lit * (1 / 3 - lit / 12)) + dark * e / 3,
+            square * lit * (1 / 6 - lit / 12) + dark * e / 6,
+        )
+
+    width = span / SWITCH_TIMES
+    edges = [(0, 0, 0), *(integrals(width * (u + 1)) for u in range(SWITCH_TIMES))]
+    return tuple(
+        timing(
+            tuple((b - a) / width for a, b in zip(edges[u], edges[u + 1], strict=True)),
+            1 - (u + 0.5) / SWITCH_TIMES,
+        )
+        for u in range(SWITCH_TIMES)
+    )
+
+
+def _survival(
+    camera: Any, structure: Structure, recording: Recording, laws: Any, timings: Any
+) -> tuple[Number, list[list[list[Number]]]]:
+    """The chance of being seen in the next frame: anywhere, and for each state, next and time."""
+    rate = camera["bleaching_rate"] / (1 - recording.gap_share)
+    lit = np.exp(rate * -recording.frame_interval) if recording.shortest else 1
+    dims = sum(recording.groups)
+    # The slab lies along z, which is the last group if it is tracked.
+    shares = [n / dims for n in recording.groups]
+    shares = shares if dims < 3 else [0] * (len(shares) - 1) + [1]
+    rates = [sum(s * g.rate for s, g in zip(shares, law.groups, strict=True)) for law in laws]
+    blur = timings[0].old[1] + timings[0].new[1]
+
+    def in_slab(old: Number, new: Number, timing: Timing) -> Number:
+        if not structure.slab:
+            return lit
+        variance = old * (blur + timing.old[0]) + new * timing.new[0]
+        depth = camera["focal_depth"] / recording.unit / np.sqrt(2 * variance + 1e-12)
+        return lit * (erf(depth) + np.expm1(-depth * depth) / (np.pi**0.5 * depth))
+
+    return lit, [
+        [
+            [in_slab(old, new, timing) for timing in timings[: 1 if i == j else None]]
+            for j, new in enumerate(rates)
+        ]
+        for i, old in enumerate(rates)
+    ]
+
+
+def _chances(
+    camera: Any, structure: Structure, recording: Recording, survival: Any, span: int
+) -> list[Chances]:
+    """The weights of a link's terms. A gap is a loss of the molecule, followed by its return."""
+    (lit, survive), wrong = survival, camera["outlier_share"]
+    stray = camera["stray_share"] if structure.strays else 0
+    times = 1 if structure.on_boundary else SWITCH_TIMES
+
+    def seen(chance: Number) -> Number:
+        return chance if span == 1 or not recording.shortest else (1 - chance) * recording.gap_share
+
+    found, right = [], (1 - wrong) * (1 - stray)
+    for i, row in enumerate(camera["transition"]):
+        # Over a gap the state is kept, or changes once.
+        kept, series = row[i], 1
+        for _ in range(span - 1):
+            kept, series = kept * row[i], series + kept
+        switch = tuple(
+            tuple(right * series * row[j] * seen(s) / times + _LEAST_CHANCE for s in survive[i][j])
+            if j != i
+            else ()
+            for j in range(len(row))
+        )
+        own, initial = seen(survive[i][i][0]), camera["initial"][i] + _LEAST_CHANCE
+        strays = initial * stray, (1 - wrong) * stray * own + _LEAST_CHANCE, right * own, 1
+        found.append(
+            Chances(
+                initial * (1 - stray),
+                right * kept * own + _LEAST_CHANCE,
+                switch,
+                wrong * initial * seen(lit),
+                1,
+                strays if structure.strays else None,
+            )
+        )
+    return found
+
+
+def class_chain(chances: Any) -> list[list[Number]]:
+    """The weight of a link from each class to each: the states, then their stray spots."""
+    count = len(chances)
+    strays = [c.stray for c in chances if c.stray]
+    chain = [[c.restart for c in chances] + [0] * len(strays) for _ in range(count + len(strays))]
+    for i, own in enumerate(chances):
+        for j, times in enumerate(own.switch):
+            chain[i][j] = chain[i][j] + (own.stay if i == j else sum(times))
+        if own.stray:
+            chain[i][count + i] = chain[count + i][count + i] = own.stray[1]
+            chain[count + i][i] = chain[count + i][i] + own.stray[2]
+    return chain
+
+
+def first_classes(chances: Any) -> list[Number]:
+    return [c.initial for c in chances] + [c.stray[0] for c in chances if c.stray]
+
+
+def _with_endings(
+    chances: list[Chances], one_frame: list[Chances], gap_share: float
+) -> tuple[Chances, ...]:
+    endings = [(1 - gap_share) * (1 - sum(row)) + 1e-9 for row in class_chain(one_frame)]
+    return tuple(
+        own._replace(
+            ending=endings[k], stray=own.stray and (*own.stray[:3], endings[len(chances) + k])
+        )
+        for k, own in enumerate(chances)
+    )
+
+
+def _log_long_enough(chances: list[Chances], structure: Structure, recording: Recording) -> Number:
+    """The log chance that a track has as many links as the shortest one, on which we condition."""
+    chain, share = class_chain(chances), recording.gap_share
+    if not structure.slab:
+        return recording.shortest * np.log(share + (1 - share) * sum(chain[0]))
+    returning = [share * (1 - sum(row)) for row in chain]
+    ahead: list[Number] = [1] * len(chain)
+    first, log_chance = first_classes(chances), 0
+    steps = min(recording.shortest, _LONGEST_CONDITION)
+    for _ in range(steps):
+        ahead = [
+            sum(w * a for w, a in zip(row, ahead, strict=True)) + back * own
+            for row, back, own in zip(chain, returning, ahead, strict=True)
+        ]
+        before = log_chance
+        log_chance = np.log(sum(p * a for p, a in zip(first, ahead, strict=True)))
+    return log_chance + (recording.shortest - steps) * (log_chance - before)
+
+
+def coefficients(
+    camera: Any, structure: Structure, recording: Recording
+) -> tuple[list[Coefficients], Number]:
+    """The coefficients for each span, and the log chance of a track that is long enough.
+
+    ``camera`` holds each parameter as nested lists, of numbers or of traced values.
+    """
+    e = camera["exposure"] / recording.frame_interval
+    memories = _memories(camera, structure, recording, e)
+    scale = camera["outlier_scale"] / recording.unit
+    spreads = *camera["spread"], 2 * camera["error_spread"]
+    level_variances = tuple(x * x for x in spreads) if structure.uneven else None
+    persistence = camera["error_persistence"]
+    drift = level_variances and (persistence, level_variances[-1] * (1 - persistence * persistence))
+    found = []
+    for span in recording.spans:
+        laws = _laws(camera, memories, recording, e, span)
+        timings = _timings(e, span, structure.on_boundary)
+        if span == 1:
+            survival = _survival(camera, structure, recording, laws, timings)
+        chances = _chances(camera, structure, recording, survival, span)
+        if span == 1:
+            one_frame = chances
+        final = (
+            _with_endings(chances, one_frame, recording.gap_share)
+            if recording.shortest
+            else tuple(chances)
+        )
+        found.append(
+            Coefficients(laws, final, timings, scale * scale, level_variances, drift or None)
+        )
+    return found, _log_long_enough(one_frame, structure, recording) if recording.shortest else 0.0
+
+
+@lru_cache(512)
+def coefficient_tape(structure: Structure, recording: Recording) -> tuple[Tape, Coefficients]:
+    """A tape from a ``Layout``'s vector to the flat result of ``coefficients``, and one's form."""
+    places = layout(len(structure.kinds), sum(recording.groups), recording.nodes)
+    trace = Trace()
+    inputs = np.array([trace.input() for _ in range(places.size)], object)
+    camera = {name: np.asarray(inputs[at], object).tolist() for name, at in places.places.items()}
+    by_span, log_chance = coefficients(camera, structure, recording)
+    return Tape(trace, [*leaves(tuple(by_span)), log_chance]), by_span[0]

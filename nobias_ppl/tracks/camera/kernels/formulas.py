@@ -1,0 +1,609 @@
+"""The formulas of one step of the camera filter. samplers/camera.md, section 2, derives them.
+
+Each takes and returns nested tuples of numbers, and ``wiring.py`` joins them into a step for any
+set of states. Axes that share their variances form a *group*. Where molecules and spots are all
+alike, the levels are None and cost nothing. A formula also returns its ``Term`` objects: the
+explanations of the link that it weighed, from which labels and simulated links are drawn.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Number = Any
+_LEAST_VARIANCE = 1e-7
+_LEAST_EXPONENT = -30.0
+_LARGEST_LEVEL = 8.0
+
+
+class Link(NamedTuple):
+    """The data of one link."""
+
+    displacement: tuple[tuple[Number, ...], ...]  # by group, then axis
+    noise: tuple[Number, ...]  # by group: its last point's noise variance, relative to σ²
+    ends: Number  # 1 if the track is seen to end there
+
+
+class Moments(NamedTuple):
+    """A state's coefficients for one group."""
+
+    before: Number  # A: variance of the motion that this link shows
+    after: Number  # B: variance of the motion in this exposure that the next link shows
+    shared: Number  # C: their covariance
+    rate: Number  # λ of the Brownian motion with the same steps
+    error: Number  # σ²
+    floor: Number  # a known noise variance
+
+
+class Law(NamedTuple):
+    """A state's coefficients."""
+
+    groups: tuple[Moments, ...]
+    gain: tuple[Number, ...]  # g, by mode
+    decay: tuple[Number, ...]  # Φ, by mode
+    drive: tuple[tuple[Number, ...], ...]  # c g, by group and mode
+
+
+class Timing(NamedTuple):
+    """One time of a switch: the multiples of the old and the new state's λ in A, B and C."""
+
+    old: tuple[Number, Number, Number]
+    new: tuple[Number, Number, Number]
+    held: Number  # the old state's share of the link
+
+
+class Level(NamedTuple):
+    """A normal belief about the logarithm of a factor on a variance."""
+
+    mean: Number
+    variance: Number
+
+
+class Levels(NamedTuple):
+    molecule: Level
+    spot: Level
+
+
+class Carry(NamedTuple):
+    """What one group remembers. With levels, variances are relative to them."""
+
+    mean: tuple[Number, ...]  # μ: the true position less the last point, by axis
+    variance: Number  # P, less its noise if there are levels
+    noise: Number | None  # N: the part of P that is noise
+    modes: tuple[tuple[Number, ...], ...]  # G, by mode and axis
+    cross: tuple[Number, ...]  # Y
+    explained: tuple[tuple[Number, ...], ...]  # Q, its lower triangle
+
+
+class Belief(NamedTuple):
+    """The filter's knowledge, given that the molecule is in one state."""
+
+    weight: Number
+    groups: tuple[Carry, ...]
+    levels: Levels | None
+
+
+class Outlook(NamedTuple):
+    """One group of a belief in plain units, as a link that leaves the state sees it."""
+
+    mean: tuple[Number, ...]
+    variance: Number
+    noise: Number | None
+    predicted: tuple[Number, ...] = ()  # g · G
+    explained: Number | None = None  # g · Q g
+    cross: Number | None = None  # 2 g · Y
+
+
+class Factors(NamedTuple):
+    """The levels as factors on variances, with the spot's level to hand on."""
+
+    molecule: Number
+    entering: Number  # the molecule's, if it comes back to this state
+    spot: Number
+    spot_level: Level
+
+
+class Source(NamedTuple):
+    weight: Number
+    groups: tuple[Outlook, ...]
+    factors: Factors | None
+
+
+class Sums(NamedTuple):
+    """Weighted sums of one group's moments."""
+
+    mean: tuple[Number, ...]
+    square: Number
+    noise: Number | None
+
+
+class Entry(NamedTuple):
+    """Sums over the terms that enter a state. ``spot`` sums the level and its square."""
+
+    weight: Number
+    groups: tuple[Sums, ...]
+    spot: Level | None
+
+
+class Passing(NamedTuple):
+    """The filter's knowledge in a class that lasts for one link.
+
+    Either the last point was a stray spot, or the molecule switched late in the last link. Its
+    carried position is then far less certain than its state's, and a collapse would blur the two.
+    """
+
+    weight: Number
+    mean: tuple[tuple[Number, ...], ...]
+    variance: tuple[Number, ...]
+
+
+class Feed(NamedTuple):
+    """One group's weighted sums from which a fresh state's modes start. h is the precision."""
+
+    pull: tuple[Number, ...]  # h r
+    curvature: Number  # h - h² r²
+    cross: Number  # the same, times the covariance with the carried position
+
+
+class Term(NamedTuple):
+    """One explanation of a link: a Student-t with 1 / ``tail`` degrees of freedom."""
+
+    weight: Number  # the prior times the density
+    prior: Number
+    tail: Number
+    residual: tuple[tuple[Number, ...], ...]
+    variance: tuple[Number, ...]
+
+
+Result = tuple[Any, tuple[Term, ...]]
+
+
+def _dot(first: Any, second: Any) -> Number:
+    return sum(a * b for a, b in zip(first, second, strict=True))
+
+
+def _mean_product(first: Any, second: Any) -> Number:
+    return _dot(first, second) / len(first)
+
+
+def _whiten(residuals: Any, variances: Any) -> tuple[list[Number], Number, Number]:
+    """Each group's precision, the squared distance, and the density's factor without its 2π."""
+    precisions, square, height = [1 / variance for variance in variances], 0, 1
+    for residual, precision in zip(residuals, precisions, strict=True):
+        square = square + _dot(residual, residual) * precision
+        if len(residual) > 1:
+            height = height * precision
+        if len(residual) % 2:
+            height = height * np.sqrt(precision)
+    return precisions, square, height
+
+
+def _decay(exponent: Number) -> Number:
+    return np.exp(np.maximum(exponent, _LEAST_EXPONENT))
+
+
+def _point_noise(moments: Moments, relative: Number, spot: Number) -> Number:
+    return moments.error * relative * spot + moments.floor
+
+
+def _correct(
+    precision: Number, after: Number, shared: Number, noise: Number, old_noise: Number | None
+) -> tuple[Number, Number, Number | None]:
+    """The Kalman gain of the carried position, its new variance, and the noise taken from that."""
+    covariance = shared - noise
+    gain = covariance * precision
+    variance = after + noise - gain * covariance
+    if old_noise is None:
+        return gain, variance, None
+    kept = noise * (1 + gain) * (1 + gain) + old_noise * gain * gain
+    return gain, variance - kept, kept
+
+
+def _enter(entry: Entry, prior: Number, parts: Any, factors: Factors | None) -> tuple[Entry, Term]:
+    """Add a normal term. A group's part is its residual, variance and arguments of ``_correct``."""
+    residuals = tuple(part[0] for part in parts)
+    variances = tuple(np.maximum(part[1], part[4] + _LEAST_VARIANCE) for part in parts)
+    precisions, square, height = _whiten(residuals, variances)
+    weight = prior * height * _decay(-0.5 * square)
+    groups = []
+    for sums, (residual, _, *rest), precision in zip(entry.groups, parts, precisions, strict=True):
+        gain, variance, noise = _correct(precision, *rest)
+        pull = weight * gain
+        groups.append(
+            Sums(
+                tuple(total + pull * r for total, r in zip(sums.mean, residual, strict=True)),
+                sums.square + weight * variance + pull * gain * _mean_product(residual, residual),
+                factors and sums.noise + weight * noise * (1 / factors.spot),
+            )
+        )
+    spot = None
+    if factors and entry.spot:
+        mean, variance = factors.spot_level
+        spot = Level(
+            entry.spot.mean + weight * mean, entry.spot.variance + weight * (variance + mean * mean)
+        )
+    return Entry(entry.weight + weight, tuple(groups), spot), Term(
+        weight, prior, 0, residuals, variances
+    )
+
+
+def begin(
+    noise: tuple[Number, ...], groups: tuple[Moments, ...], split: tuple[()] | None
+) -> Result:
+    """Each group's variance and noise at a piece's first point, apart if ``split`` is not None."""
+    noises = [_point_noise(moments, r, 1) for moments, r in zip(groups, noise, strict=True)]
+    pairs = zip(groups, noises, strict=True)
+    return tuple((m.after + n, None) if split is None else (m.after, n) for m, n in pairs), ()
+
+
+def depart(belief: Belief, gain: tuple[Number, ...], remembered: Level | None) -> Result:
+    """A belief as the terms that leave its state read it."""
+    factors, level = None, 1
+    if belief.levels and remembered:
+        level, spot = np.exp(belief.levels.molecule.mean), belief.levels.spot
+        entering = np.exp(remembered.mean + 0.5 * remembered.variance)
+        factors = Factors(level, entering, np.exp(spot.mean), spot)
+    groups = []
+    for carry in belief.groups:
+        noise = factors and carry.noise * factors.spot
+        outlook = Outlook(carry.mean, carry.variance * level + (noise or 0), noise)
+        if gain:
+            outlook = outlook._replace(
+                predicted=tuple(_dot(gain, axis) for axis in zip(*carry.modes, strict=True)),
+                explained=level * _dot(gain, _times(carry.explained, gain)),
+                cross=2 * level * _dot(gain, carry.cross),
+            )
+        groups.append(outlook)
+    return Source(belief.weight, tuple(groups), factors), ()
+
+
+def _times(triangle: Any, vector: Any) -> list[Number]:
+    """A symmetric matrix, given by its lower triangle, times a vector."""
+    indices = range(len(vector))
+    return [sum(triangle[max(m, n)][min(m, n)] * vector[n] for n in indices) for m in indices]
+
+
+def foreign(link: Link, variance: Number) -> Result:
+    """The density of a link to a spot that is not the molecule."""
+    _, square, height = _whiten(link.displacement, [variance] * len(link.noise))
+    return height * _decay(-0.5 * square), ()
+
+
+def _foreign_term(link: Link, prior: Number, density: Number, variance: Number) -> Term:
+    return Term(prior * density, prior, 0, link.displacement, (variance,) * len(link.noise))
+
+
+def restart(
+    link: Link,
+    prior: Number,
+    density: Number,
+    variance: Number,
+    groups: tuple[Moments, ...],
+    spot_variance: Number | None,
+) -> Result:
+    """The entry of a state by a wrong link, after which the track follows another molecule."""
+    term, sums = _foreign_term(link, prior, density, variance), []
+    for moments, relative, axes in zip(groups, link.noise, link.displacement, strict=True):
+        motion, noise = (
+            term.weight * moments.after,
+            term.weight * _point_noise(moments, relative, 1),
+        )
+        parts = (motion + noise, None) if spot_variance is None else (motion, noise)
+        sums.append(Sums((0,) * len(axes), *parts))
+    spot = spot_variance and Level(0, term.weight * spot_variance)
+    return Entry(term.weight, tuple(sums), spot), (term,)
+
+
+def switch(
+    entries: tuple[Entry, ...],
+    link: Link,
+    source: Source,
+    old_rates: tuple[Number, ...],
+    new: tuple[Moments, ...],
+    entering: Number | None,
+    timings: tuple[Timing, ...],
+    chances: tuple[Number, ...],
+) -> Result:
+    """Add the terms in which the molecule switches state, each time to an entry of its own."""
+    factors, terms, added = source.factors, [], []
+    level, spot = (factors.molecule, factors.spot) if factors else (1, 1)
+    for entry, timing, chance in zip(entries, timings, chances, strict=True):
+        parts = []
+        groups = zip(source.groups, old_rates, new, link.displacement, link.noise, strict=True)
+        for outlook, old_rate, moments, axes, relative in groups:
+            rates = old_rate * level, moments.rate * (entering or 1)
+            before, after, shared = (_dot(rates, x) for x in zip(*timing[:2], strict=True))
+            noise = _point_noise(moments, relative, spot)
+            residual = [d - mean for d, mean in zip(axes, outlook.mean, strict=True)]
+            variance = np.maximum(outlook.variance, 0) + noise + before
+            if outlook.predicted:
+                held = timing.held
+                residual = [r - held * p for r, p in zip(residual, outlook.predicted, strict=True)]
+                variance = variance - held * (held * outlook.explained + outlook.cross)
+            old_noise = entry.spot and outlook.noise
+            parts.append((tuple(residual), variance, after, shared, noise, old_noise))
+        entry, term = _enter(entry, source.weight * chance, parts, entry.spot and factors)
+        added.append(entry)
+        terms.append(term)
+    return tuple(added), tuple(terms)
+
+
+def linger(total: Number, entry: Entry, ends: Number, ending: Number) -> Result:
+    """The class of a molecule that has just entered a state, late in the link."""
+    inverse = 1 / (entry.weight + 1e-22)
+    means = tuple(tuple(inverse * x for x in sums.mean) for sums in entry.groups)
+    pairs = zip(entry.groups, means, strict=True)
+    variances = tuple(inverse * sums.square - _mean_product(mean, mean) for sums, mean in pairs)
+    mass = entry.weight * (1 + ends * (ending - 1))
+    return (Passing(mass, means, variances), total + mass), ()
+
+
+def gather(source: Source, late: tuple[Passing, ...]) -> Result:
+    """A state's classes as one source, for the rarer terms."""
+    weight = source.weight + sum(other.weight for other in late)
+    inverse, groups = 1 / weight, []
+    shares = [x.weight * inverse for x in (source, *late)]
+    for index, outlook in enumerate(source.groups):
+        means = [outlook.mean, *(other.mean[index] for other in late)]
+        variances = [outlook.variance, *(other.variance[index] for other in late)]
+        squares = [v + _mean_product(m, m) for v, m in zip(variances, means, strict=True)]
+        mean = tuple(_dot(shares, axis) for axis in zip(*means, strict=True))
+        variance = _dot(shares, squares) - _mean_product(mean, mean)
+        outlook = outlook._replace(mean=mean, variance=variance)
+        if outlook.predicted:
+            outlook = outlook._replace(
+                predicted=tuple(shares[0] * x for x in outlook.predicted),
+                explained=shares[0] * shares[0] * outlook.explained,
+                cross=shares[0] * outlook.cross,
+            )
+        groups.append(outlook)
+    return (weight, tuple(groups)), ()
+
+
+def go_astray(
+    total: Number,
+    link: Link,
+    source: Source,
+    groups: tuple[Moments, ...],
+    chance: Number,
+    density: Number,
+    variance: Number,
+    ending: Number,
+) -> Result:
+    """The link ends on a stray spot, while the molecule moves on unseen."""
+    term = _foreign_term(link, source.weight * chance, density, variance)
+    level = source.factors.molecule if source.factors else 1
+    means = tuple(
+        tuple(mean - d for mean, d in zip(outlook.mean, axes, strict=True))
+        for outlook, axes in zip(source.groups, link.displacement, strict=True)
+    )
+    variances = tuple(
+        outlook.variance + level * (moments.before + moments.after + 2 * moments.shared)
+        for outlook, moments in zip(source.groups, groups, strict=True)
+    )
+    mass = term.weight * (1 + link.ends * (ending - 1))
+    return (Passing(mass, means, variances), total + mass), (term,)
+
+
+def settle(
+    entry: Entry,
+    feeds: tuple[Feed, ...],
+    link: Link,
+    passing: Passing,
+    groups: tuple[Moments, ...],
+    factors: Factors | None,
+    chance: Number,
+) -> Result:
+    """Add the term in which the molecule of a passing class is seen, and keeps its state."""
+    level, spot = (factors.entering, factors.spot) if factors else (1, 1)
+    parts = []
+    for moments, means, variance, axes, relative in zip(
+        groups, passing.mean, passing.variance, link.displacement, link.noise, strict=True
+    ):
+        noise = _point_noise(moments, relative, spot)
+        residual = tuple(d - mean for d, mean in zip(axes, means, strict=True))
+        before, after, shared = (level * x for x in moments[:3])
+        parts.append((residual, variance + before + noise, after, shared, noise, factors and 0))
+    entry, term = _enter(entry, passing.weight * chance, parts, factors)
+    fed = []
+    for feed, part, variance in zip(feeds, parts, term.variance, strict=False):
+        pulls = [r * (1 / variance) for r in part[0]]
+        curvature = term.weight * (1 / variance - _mean_product(pulls, pulls))
+        pull = tuple(old + term.weight * new for old, new in zip(feed.pull, pulls, strict=True))
+        cross = feed.cross + curvature * (part[3] - part[4])
+        fed.append(Feed(pull, feed.curvature + curvature, cross))
+    return (entry, tuple(fed)), (term,)
+
+
+def _student(
+    levels: Levels, noise_share: Number, square: Number, dims: int
+) -> tuple[Number, Number, Number, Levels]:
+    """A link whose variance is as uncertain as the levels are.
+
+    Returns its density relative to the normal's peak, 1 / its degrees of freedom, the factor on its
+    scale matrix, and the levels that it leaves.
+    """
+    shares = 1 - noise_share, noise_share
+    pulls = [share * level.variance for share, level in zip(shares, levels, strict=True)]
+    doubt = _dot(pulls, shares) + 1e-6
+    tail = doubt / (2 + doubt)
+    convexity = 0.5 * shares[0] * shares[1] * (levels.molecule.variance + levels.spot.variance)
+    stretch = (1 + convexity) / (1 + tail)
+    [shrink], _, height = _whiten([(0,) * dims], [stretch])
+    surprise = np.log1p(tail * square * shrink)
+    expected = 2 * tail
+    if dims != 2:
+        # The series of Γ((ν + 1) / 2) / (Γ(ν / 2) √(ν / 2)), and of the slope of its logarithm.
+        height = height * (1 + tail * (-1 / 4 + tail * (1 / 32 + tail * (5 / 128 - tail / 48))))
+        expected = tail * (1 + tail * (0.5 - tail * tail / 8))
+    if dims == 3:
+        height, expected = height * (1 + tail), expected + 2 * tail / (1 + tail)
+    density = height * _decay(-0.5 * (1 / tail + dims) * surprise)
+    shift, learnt = (surprise - expected) / doubt, dims / (2 + (1 + dims) * doubt)
+    updated = (
+        Level(level.mean + pull * shift, level.variance - pull * pull * learnt)
+        for level, pull in zip(levels, pulls, strict=True)
+    )
+    return density, tail, stretch, Levels(*updated)
+
+
+def _bounded(mean: Number) -> Number:
+    return np.minimum(np.maximum(mean, -_LARGEST_LEVEL), _LARGEST_LEVEL)
+
+
+def _mix(first: Level, second: Level, share: Number) -> Level:
+    """The normal with the moments of a mixture, in which ``first`` has that share."""
+    apart, rest = first.mean - second.mean, 1 - share
+    variance = share * (first.variance + rest * apart * apart) + rest * second.variance
+    return Level(_bounded(second.mean + share * apart), variance)
+
+
+class _Staying(NamedTuple):
+    """One group of the term that stays."""
+
+    residual: tuple[Number, ...]
+    precision: Number
+    gain: Number
+    mean: list[Number]
+    reach: list[Number]  # Y + Q g
+    share: Number  # of the collapsed class
+
+
+def _modes(
+    carry: Carry,
+    law: Law,
+    group: int,
+    own: _Staying,
+    feed: Feed,
+    inverse: Number,
+    mean: tuple[Number, ...],
+    level: Number,
+) -> tuple[Any, Any, Any]:
+    """G, Y and Q of the mixture of the term that stays with those that enter."""
+    drive, decay, per_level = law.drive[group], law.decay, 1 / level
+    pushes = [c - f * x for c, f, x in zip(drive, decay, own.reach, strict=True)]
+    gains = [level * own.precision * push for push in pushes]
+    kept = [
+        [f * g + k * r for g, r in zip(mode, own.residual, strict=True)]
+        for mode, f, k in zip(carry.modes, decay, gains, strict=True)
+    ]
+    fed = [inverse * level * c for c in drive]
+    modes = tuple(
+        tuple(own.share * g + c * pull for g, pull in zip(mode, feed.pull, strict=True))
+        for mode, c in zip(kept, fed, strict=True)
+    )
+
+    def apart(mixed: Any, staying: Any, m: int) -> Number:
+        return per_level * (
+            _mean_product(mixed, modes[m]) - own.share * _mean_product(staying, kept[m])
+        )
+
+    cross = tuple(
+        own.share * own.gain * push + inverse * drive[m] * feed.cross + apart(mean, own.mean, m)
+        for m, push in enumerate(pushes)
+    )
+    explained = tuple(
+        tuple(
+            own.share * (decay[m] * decay[n] * old + gains[m] * pushes[n])
+            + fed[m] * drive[n] * feed.curvature
+            + apart(modes[n], kept[n], m)
+            for n, old in enumerate(row)
+        )
+        for m, row in enumerate(carry.explained)
+    )
+    return modes, cross, explained
+
+
+def stay(
+    total: Number,
+    entry: Entry,
+    feeds: tuple[Feed, ...],
+    link: Link,
+    belief: Belief,
+    law: Law,
+    chance: Number,
+    ending: Number,
+    remembered: Level | None,
+    drift: tuple[Number, Number] | None,
+) -> Result:
+    """The term in which the molecule stays, collapsed with those that enter into one belief.
+
+    ``drift`` is the correlation of the spot's level from point to point, and its fresh variance.
+    """
+    levels, dims = belief.levels, sum(map(len, link.displacement))
+    level, spot = (np.exp(x.mean) for x in levels) if levels else (1, 1)
+    noises, reaches, residuals, variances = [], [], [], []
+    groups = list(zip(belief.groups, law.groups, strict=True))
+    for (carry, moments), axes, relative in zip(groups, link.displacement, link.noise, strict=True):
+        reach = [y + x for y, x in zip(carry.cross, _times(carry.explained, law.gain), strict=True)]
+        known = _dot(law.gain, carry.cross) + _dot(law.gain, reach)
+        noise, old_noise = _point_noise(moments, relative, spot), levels and carry.noise * spot
+        variance = level * (carry.variance + moments.before - known) + (old_noise or 0)
+        predicted = [
+            mean + _dot(law.gain, [mode[axis] for mode in carry.modes])
+            for axis, mean in enumerate(carry.mean)
+        ]
+        noises.append((noise, old_noise))
+        reaches.append(reach)
+        residuals.append(tuple(d - p for d, p in zip(axes, predicted, strict=True)))
+        variances.append(np.maximum(variance, _LEAST_VARIANCE) + noise)
+    precisions, square, height = _whiten(residuals, variances)
+    if levels:
+        parts = zip(noises, precisions, residuals, strict=True)
+        noise_share = np.minimum(sum(sum(n) * h * (len(r) / dims) for n, h, r in parts), 1)
+        density, tail, stretch, levels = _student(levels, noise_share, square, dims)
+    else:
+        density, tail, stretch = _decay(-0.5 * square), 0, 1
+    prior = belief.weight * chance
+    weight = prior * height * density
+    term = Term(weight, prior, tail, tuple(residuals), tuple(v * stretch for v in variances))
+
+    mass = weight + entry.weight + 1e-22
+    inverse, per_level = 1 / mass, 1 / level
+    share, carried = weight * inverse, []
+    for index, (carry, moments) in enumerate(groups):
+        sums, residual, precision = entry.groups[index], residuals[index], precisions[index]
+        gain, variance, kept = _correct(
+            precision, level * moments.after, level * moments.shared, *noises[index]
+        )
+        own = [gain * r for r in residual]
+        mean = tuple(share * m + inverse * s for m, s in zip(own, sums.mean, strict=True))
+        variance = share * (variance + _mean_product(own, own)) + inverse * sums.square
+        variance = (variance - _mean_product(mean, mean)) * per_level
+        noise = levels and share * kept * (1 / spot) + inverse * sums.noise
+        memory: Any = (), (), ()
+        if feeds:
+            staying = _Staying(residual, precision, gain, own, reaches[index], share)
+            memory = _modes(carry, law, index, staying, feeds[index], inverse, mean, level)
+        carried.append(Carry(mean, variance, noise, *memory))
+    if levels and remembered and drift and entry.spot:
+        own_mean, own_variance = levels.spot
+        spot_mean = share * own_mean + inverse * entry.spot.mean
+        second = share * (own_variance + own_mean * own_mean) + inverse * entry.spot.variance
+        spot_variance = np.maximum(second - spot_mean * spot_mean, 0) * drift[0] * drift[0]
+        levels = Levels(
+            _mix(levels.molecule, remembered, share),
+            Level(_bounded(drift[0] * spot_mean), spot_variance + drift[1]),
+        )
+    mass = mass * (1 + link.ends * (ending - 1))
+    return (Belief(mass, tuple(carried), levels), total + mass), (term,)
+
+
+def conclude(total: Number, live: Number) -> Result:
+    """The link's log-likelihood, and the factor that makes the weights sum to one."""
+    return (live * np.log(total), 1 / total), ()
+
+
+def normalize(mass: Number, inverse: Number) -> Result:
+    """No weight reaches zero, so products stay clear of slow denormal numbers."""
+    return mass * inverse + 1e-10, ()
+
+
+def scale(weight: Number, factor: Number) -> Result:
+    return weight * factor, ()
+
+
+def remember(remembered: Level, own: Level, weight: Number) -> Result:
+    """The molecule's level in a state, whether or not it is there now."""
+    rest = 1 - weight
+    return Level(*(weight * a + rest * b for a, b in zip(own, remembered, strict=True))), ()

@@ -1,0 +1,242 @@
+"""Joining the formulas into one step of the filter, for any number and kinds of states.
+
+A ``Program`` is a list of calls of compiled formulas, on numbered registers. Nothing is compiled
+for a new set of states, and a step holds only the formulas that its states need.
+"""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from itertools import count, product
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nobias_ppl.tracks.camera.kernels import formulas as f
+from nobias_ppl.tracks.camera.kernels.coefficients import (
+    Coefficients,
+    Recording,
+    Structure,
+    coefficient_tape,
+)
+from nobias_ppl.tracks.camera.kernels.tracing import Trace, leaves, refill
+from nobias_ppl.tracks.motion import KINDS
+
+ANYWHERE = -1
+"""The source of a wrong link's term."""
+STAY, FOREIGN = -1, -2
+"""The roles of terms that are no switch. A switch has the number of its time."""
+
+
+class Program(NamedTuple):
+    """One step. The registers hold the data, link factors, coefficients, carry, and then work.
+
+    Attributes:
+        begin, step: (calls, 3) each call's formula, first operand and first term.
+        operands: the registers of each call's inputs, and then of its outputs.
+        first, following: the registers that become the carry, at the start and after a step.
+        weights: the places in the carry of each class's weight.
+        terms: (terms, 3) each one's source class, destination class and role. Past the last class,
+            a source is all of a state's classes: first without its stray spot, and then with it.
+        marks: where the factors, coefficients and carry start, the result, and the length.
+    """
+
+    begin: np.ndarray
+    step: np.ndarray
+    operands: np.ndarray
+    first: np.ndarray
+    following: np.ndarray
+    weights: np.ndarray
+    terms: np.ndarray
+    marks: np.ndarray
+
+
+class Formula(NamedTuple):
+    """A formula traced for one form of its arguments. ``varies`` is False for data."""
+
+    number: int
+    trace: Trace
+    varies: list[bool]
+    outputs: Any
+    terms: tuple[f.Term, ...]
+
+
+Catalogue = dict[tuple[Callable[..., f.Result], Any], Formula]
+
+
+class _Builder:
+    def __init__(self, formulas: Catalogue, n_data: int) -> None:
+        self.formulas, self.n_data = formulas, n_data
+        self.registers = count()
+        self.calls: list[tuple[int, int, int]] = []
+        self.operands: list[int] = []
+        self.terms: list[tuple[int, int, int]] = []
+
+    def new(self, form: Any) -> Any:
+        return refill(form, self.registers)
+
+    def __call__(self, function: Callable[..., f.Result], *arguments: Any, terms: Any = ()) -> Any:
+        inputs = leaves(arguments)
+        varies = [register >= self.n_data for register in inputs]
+        key = function, refill(arguments, iter(varies))
+        if key not in self.formulas:
+            trace = Trace()
+            result = function(*refill(arguments, iter([trace.input() for _ in inputs])))
+            self.formulas[key] = Formula(len(self.formulas), trace, varies, *result)
+        formula = self.formulas[key]
+        outputs = self.new(formula.outputs)
+        self.calls.append((formula.number, len(self.operands), len(self.terms)))
+        self.operands += inputs + leaves(outputs)
+        self.terms += terms
+        return outputs
+
+
+class _Carry(NamedTuple):
+    """The classes are numbered in this order, each part by state."""
+
+    beliefs: tuple[f.Belief, ...]
+    strays: tuple[f.Passing, ...]
+    late: tuple[tuple[f.Passing, ...], ...]  # by the time of the switch, from the second
+    remembered: tuple[f.Level | None, ...]
+
+    @property
+    def classes(self) -> list[Any]:
+        return [*self.beliefs, *self.strays, *(x for part in self.late for x in part)]
+
+
+def _first_carry(call: _Builder, table: Coefficients, groups: Any, noise: Any) -> _Carry:
+    zero, variances = table.zero, table.level_variances
+    origin, wide = tuple((zero,) * axes for axes in groups), (table.foreign_variance,) * len(groups)
+    beliefs, remembered, strays = [], [], []
+    for k, (law, chances) in enumerate(zip(table.laws, table.chances, strict=True)):
+        modes = len(law.gain)
+        triangle = tuple((zero,) * (m + 1) for m in range(modes))
+        starts = call(f.begin, noise, law.groups, variances and ())
+        carries = tuple(
+            f.Carry(mean, *start, (mean,) * modes, (zero,) * modes, triangle)
+            for mean, start in zip(origin, starts, strict=True)
+        )
+        levels = variances and f.Levels(f.Level(zero, variances[k]), f.Level(zero, variances[-1]))
+        beliefs.append(f.Belief(chances.initial, carries, levels or None))
+        remembered.append(levels.molecule if levels else None)
+        if chances.stray:
+            strays.append(f.Passing(chances.stray[0], origin, wide))
+    times = len(table.timings) - 1 if len(beliefs) > 1 else 0
+    late = ((f.Passing(zero, origin, wide),) * len(beliefs),) * times
+    return _Carry(tuple(beliefs), tuple(strays), late, tuple(remembered))
+
+
+def _source(call: _Builder, carry: _Carry, law: f.Law, k: int) -> f.Source:
+    belief, remembered = carry.beliefs[k], carry.remembered[k]
+    source = f.Source(belief.weight, tuple(f.Outlook(*c[:3]) for c in belief.groups), None)
+    if law.gain or remembered:
+        source = call(f.depart, belief, law.gain, remembered)
+    if not carry.late:
+        return source
+    late = tuple(part[k] for part in carry.late)
+    return f.Source(*call(f.gather, source._replace(factors=None), late), source.factors)
+
+
+def _step(
+    call: _Builder, table: Coefficients, carry: _Carry, link: f.Link, live: int, factors: Any
+) -> tuple[_Carry, int]:
+    """Every explanation of one link, collapsed to one belief for each class."""
+    n, wide, zero = len(table.laws), table.foreign_variance, table.zero
+    first_late, pooled = n + len(carry.strays), len(carry.classes)
+    sources = [_source(call, carry, law, k) for k, law in enumerate(table.laws)]
+    density = call(f.foreign, link, wide)
+    spot_variance = table.level_variances[-1] if table.level_variances else None
+    origin = [(zero,) * len(axes) for axes in link.displacement]
+    empty = f.Entry(zero, tuple(f.Sums(mean, zero, None) for mean in origin), None)
+
+    def toward(belief: Any, i: int, j: int) -> Any:
+        """With a transition matrix for each link, the weight gains that link's factor."""
+        if not factors:
+            return belief
+        return belief._replace(weight=call(f.scale, belief.weight, factors[i][j]))
+
+    total, beliefs, strays, late = zero, [], [], []
+    for j, (law, own) in enumerate(zip(table.laws, table.chances, strict=True)):
+        levels, lates = sources[j].factors, range(first_late + j, pooled, n)
+        arguments: Any = link, own.restart, density, wide, law.groups, spot_variance
+        entries = call(f.restart, *arguments, terms=[(ANYWHERE, j, FOREIGN)]), *[empty] * len(lates)
+        for i in (i for i in range(n) if i != j):
+            rates = tuple(moments.rate for moments in table.laws[i].groups)
+            arguments = toward(sources[i], i, j), rates, law.groups, levels and levels.entering
+            arguments += table.timings, table.chances[i].switch[j]
+            terms = [(pooled + i, target, time) for time, target in enumerate([j, *lates])]
+            entries = call(f.switch, entries, link, *arguments, terms=terms)
+        late.append([])
+        for entry in entries[1:]:
+            passing, total = call(f.linger, total, entry, link.ends, own.ending)
+            late[j].append(passing)
+
+        entry, feeds = entries[0], tuple(f.Feed(mean, zero, zero) for mean in origin if law.gain)
+        settling = [(c, toward(carry.classes[c], j, j), own.stay, STAY) for c in lates]
+        if own.stray:
+            _, going, back, ending = own.stray
+            settling.append((n + j, carry.strays[j], back, FOREIGN))
+            plain = tuple(f.Outlook(*outlook[:3]) for outlook in sources[j].groups)
+            either = call(f.gather, f.Source(sources[j].weight, plain, None), (carry.strays[j],))
+            plain = f.Source(*either, levels)
+            arguments = total, link, plain, law.groups, going, density, wide, ending
+            stray, total = call(f.go_astray, *arguments, terms=[(pooled + n + j, n + j, FOREIGN)])
+            strays.append(stray)
+        for source, passing, chance, role in settling:
+            arguments = entry, feeds, link, passing, law.groups, levels, chance
+            entry, feeds = call(f.settle, *arguments, terms=[(source, j, role)])
+        arguments = total, entry, feeds, link, toward(carry.beliefs[j], j, j), law, own.stay
+        arguments += own.ending, carry.remembered[j], table.drift
+        belief, total = call(f.stay, *arguments, terms=[(j, j, STAY)])
+        beliefs.append(belief)
+
+    log_likelihood, inverse = call(f.conclude, total, live)
+    parts = [
+        tuple(x._replace(weight=call(f.normalize, x.weight, inverse)) for x in part)
+        for part in (beliefs, strays, *zip(*late, strict=True))
+    ]
+    remembered = (
+        old and call(f.remember, old, belief.levels.molecule, belief.weight)
+        for old, belief in zip(carry.remembered, parts[0], strict=True)
+    )
+    return _Carry(parts[0], parts[1], tuple(parts[2:]), tuple(remembered)), log_likelihood
+
+
+def _wire(
+    formulas: Catalogue, structure: Structure, recording: Recording, by_link: bool
+) -> Program:
+    groups, states = recording.groups, len(structure.kinds)
+    call = _Builder(formulas, 2 + sum(groups) + 2 * len(groups))
+    live, ends = call.new((0, 0))
+    displacement = call.new(tuple((0,) * axes for axes in groups))
+    noise, first_noise = call.new((groups, groups))
+    factors = call.new(((0,) * states,) * states if by_link else ())
+    table = call.new(coefficient_tape(structure, recording)[1])
+    carry_start = leaves(table)[-1] + 1
+    # The carry's registers follow the coefficients, so its form is found first, on scrap.
+    form = _first_carry(_Builder(formulas, call.n_data), table, groups, first_noise)
+    carry = call.new(form)
+    first = _first_carry(call, table, groups, first_noise)
+    begin, call.calls = call.calls, []
+    following, result = _step(call, table, carry, f.Link(displacement, noise, ends), live, factors)
+    weights = [x.weight - carry_start for x in carry.classes]
+    marks = call.n_data, leaves(table)[0], carry_start, result, next(call.registers)
+    lists = begin, call.calls, call.operands, leaves(first), leaves(following), weights, call.terms
+    return Program(*(np.array(x, np.int32) for x in lists), np.array(marks))
+
+
+@cache
+def catalogue(groups: tuple[int, ...]) -> Any:
+    """Every form of every formula that a program for these groups can call, in a fixed order."""
+    formulas: Catalogue = {}
+    kinds = tuple({len(kind.modes): index for index, kind in enumerate(KINDS[:-1])}.values())
+    recording = Recording(groups, (1,), 1.0, 1.0, 0.0, 0, 0, 0.0)
+    for uneven, on_boundary in product((False, True), repeat=2):
+        _wire(formulas, Structure(kinds, uneven, on_boundary, True, False), recording, True)
+    return MappingProxyType(formulas)  # A form that was not compiled must fail, not be added.
+
+
+@lru_cache(512)
+def program(structure: Structure, recording: Recording, by_link: bool) -> Program:
+    """The step for these states. With ``by_link``, each link has factors on its transitions."""
+    return _wire(catalogue(recording.groups), structure, recording, by_link)

@@ -1,0 +1,130 @@
+"""Climbing to a mode of the posterior, with a curvature that costs one pass over the links."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nobias_ppl.tracks.camera.kernels.packed_links import Value
+from nobias_ppl.tracks.camera.sampler.target import State, Target
+
+_DIFFERENCE = 1e-5
+_WIDEST = 3.0
+"""No direction is taken for wider than this, where a prior or the next mode takes over."""
+_LONGEST_MOVE = 1.5
+_PIECES_PER_COORDINATE = 3
+
+
+class Peak(NamedTuple):
+    """Where a climb ended, with the inverse curvature among the ``active`` coordinates."""
+
+    state: State
+    active: np.ndarray
+    covariance: np.ndarray
+
+
+def invert(precision: np.ndarray, widest: float = _WIDEST) -> np.ndarray:
+    """The covariance for a curvature, with any downward direction taken as upward."""
+    values, vectors = np.linalg.eigh((precision + precision.T) / 2)
+    return vectors / np.maximum(np.abs(values), widest**-2) @ vectors.T
+
+
+def along(state: State, active: np.ndarray, change: np.ndarray) -> np.ndarray:
+    x = state.x.copy()
+    x[active] += change
+    return x
+
+
+def curvature(target: Target, state: State, active: np.ndarray) -> np.ndarray:
+    """Minus the Hessian, with the likelihood's part estimated from the scores of single tracks.
+
+    As a function of the filter's coefficients the log-likelihood is nearly quadratic, with the sum
+    of the scores' outer products as its curvature (Berndt, Hall, Hall and Hausman 1974). All else
+    is differenced without reading a link. Few tracks need differences of the whole gradient.
+    """
+    size = int(active.sum())
+    few = sum(data.n_pieces for data in target.data) < _PIECES_PER_COORDINATE * size
+    if few or any(setup.by_link for setup in target.setups):
+        return _differenced(target, state, active)
+    pairs = [data.scores(value) for data, value in zip(target.data, state.values, strict=True)]
+    seen: list[list[np.ndarray]] = [[] for _ in pairs]
+
+    def linear(index: int, value: Value) -> tuple[float, Value]:
+        coefficients, gradient = target.data[index].linearized(value, pairs[index][0])
+        seen[index].append(coefficients)
+        return 0.0, Value(value.states, gradient)
+
+    points = [state.x, *(along(state, active, step) for step in _DIFFERENCE * np.eye(size))]
+    gradients = [target.evaluate(replace(state, x=x), True, linear).gradient for x in points]
+    if any(gradient is None for gradient in gradients):
+        return _differenced(target, state, active)
+    slopes = np.array(gradients)[:, active]
+    precision = (slopes[0] - slopes[1:]) / _DIFFERENCE
+    for (_, scores), coefficients in zip(pairs, map(np.array, seen), strict=True):
+        by_piece = scores @ ((coefficients[1:] - coefficients[0]).T / _DIFFERENCE)
+        precision += by_piece.T @ by_piece
+    return precision
+
+
+def _differenced(target: Target, state: State, active: np.ndarray) -> np.ndarray:
+    step, here = 0.003, target.evaluate(state, True).gradient
+    moved = (target.moved(state, along(state, active, x)) for x in step * np.eye(active.sum()))
+    rows = [here - (here if new.gradient is None else new.gradient) for new in moved]  # type: ignore[operator]
+    return np.array(rows).reshape(-1, len(active))[:, active] / step
+
+
+def climb(target: Target, state: State, must_reach: float = -np.inf) -> Peak | None:
+    """The nearest mode, by BFGS from that curvature. None if it will fall short of a density."""
+    state = target.sort(target.evaluate(state, True))
+    if not state.values:
+        return None
+    active = target.active(state)
+    for turn in range(12):
+        state, before = target.evaluate(state, True), state.log_density
+        if state.gradient is None:
+            return None
+        covariance = invert(curvature(target, state, active))
+        slope = state.gradient[active]
+        promised = slope @ covariance @ slope / 2
+        if promised < 0.15:
+            break
+        if turn and state.log_density + 4 * promised + 2 < must_reach:
+            return None
+        state = _ascend(target, state, active, covariance, 6 + 3 * turn)
+        if not state.is_sorted:
+            state = target.sort(state)
+            active = target.active(state)
+        elif state.log_density < before + 0.05:
+            break
+    else:
+        covariance = invert(curvature(target, state, active))
+    return Peak(state, active, covariance) if state.log_density >= must_reach else None
+
+
+def _ascend(
+    target: Target, state: State, active: np.ndarray, covariance: np.ndarray, iterations: int
+) -> State:
+    for _ in range(iterations):
+        assert state.gradient is not None
+        slope = state.gradient[active]
+        step = covariance @ slope
+        if step @ slope < 0.1:
+            break
+        step *= min(1, _LONGEST_MOVE / np.abs(step).max())
+        for _ in range(6):
+            new = target.moved(state, along(state, active, step))
+            gain, promised = new.log_density - state.log_density, step @ slope
+            if gain > 0.01 * promised:
+                break
+            step *= max(0.15, promised / (2 * (promised - gain)))
+        else:
+            break
+        assert new.gradient is not None
+        state, change = new, slope - new.gradient[active]
+        if (bend := step @ change) > 0.02 * promised:
+            pulled = covariance @ change
+            covariance = covariance + (1 + change @ pulled / bend) * np.outer(step, step) / bend
+            covariance -= (np.outer(pulled, step) + np.outer(step, pulled)) / bend
+        else:
+            covariance = covariance + 2 * np.outer(step, step) / promised
+    return state

@@ -1,0 +1,215 @@
+"""The states of the camera model, from its records. Every component in use is a state."""
+
+from collections import Counter
+
+import numpy as np
+import xarray as xr
+from scipy.linalg import expm
+
+from nobias_ppl.inference.conditioning import draws_where, most_probable
+from nobias_ppl.tracks.data import AXES
+from nobias_ppl.tracks.motion import CUSTOM, KINDS, ORDER_LAG, Motion, reported_lags
+from nobias_ppl.tracks.states.alignment import (
+    PAIR,
+    STATE,
+    Variables,
+    as_dataset,
+    continuous_rates,
+    dwell_times,
+    label_free,
+    match_states,
+)
+
+Arrays = dict[str, np.ndarray]
+_SHOWN = 0.9
+"""The probability of a focal slab from which its depth is reported."""
+_ONE_FRAME, _EIGHT_FRAMES = 2, 7
+"""Places among the reported lags."""
+
+
+def curves(records: Arrays, interval: float) -> np.ndarray:
+    """(..., components, lags) one likelihood's MSD at the reported lags, and at ``ORDER_LAG``."""
+    lags, kinds = np.append(reported_lags(interval), ORDER_LAG), records["kind"]
+    found = np.empty((*kinds.shape, len(lags)))
+    for index in np.unique(kinds).astype(int):
+        here, curve = kinds == index, KINDS[index].msd
+        if curve is None:
+            found[here] = records["msd"][here][:, -len(lags) - 1 : -1]
+        else:
+            values = records["D"].mean(axis=-1), *(records[name] for name in Motion._fields[1:])
+            motion = Motion(*(x[here][:, None] for x in values))
+            found[here] = curve(lags, motion, interval, records["D"].shape[-1])
+    return found
+
+
+def camera_states(records: xr.Dataset, keep_order: bool) -> tuple[list[xr.Dataset], xr.Dataset]:
+    """The states at the most probable count and kinds, and label-free quantities of every draw.
+
+    The first dataset pools the likelihoods. If there are several, one for each follows.
+    """
+    counts, intervals = (
+        records["n_components"].data.astype(int),
+        records["frame_interval"].data[0, 0],
+    )
+    by_slot = records.isel(slot=slice(counts.max()), next_slot=slice(counts.max()))
+    each = [
+        {
+            str(name): array.data[:, :, index].reshape(counts.size, *array.shape[3:])
+            for name, array in by_slot.data_vars.items()
+            if "likelihood" in array.dims
+        }
+        for index in range(len(intervals))
+    ]
+    for own, interval in zip(each, intervals, strict=True):
+        own["curve"] = curves(own, interval)
+    frames = np.array([own["frames"] for own in each])
+    weights = (frames + 1e-9) / (frames + 1e-9).sum(axis=0)
+    apparent = (weights * [own["curve"][..., -1] for own in each]).sum(axis=0) / (2 * ORDER_LAG)
+    step = (weights * [own["curve"][..., _ONE_FRAME] for own in each]).sum(axis=0)
+    every = label_free(counts, frames.sum(axis=0), apparent, step)
+
+    count = most_probable(counts)
+    at_count = np.flatnonzero(counts == count)
+    order = np.tile(np.arange(count), (counts.size, 1))
+    if not keep_order:
+        order[at_count] = _order(each[0], apparent, at_count, count)
+    kinds = np.take_along_axis(each[0]["kind"], order, 1).astype(int)
+    chances = (kinds[at_count, :, None] == np.arange(len(KINDS))).mean(axis=0)
+    motion = _likeliest(kinds[at_count], chances)
+    mask = (counts == count) & (kinds == motion).all(axis=1).reshape(counts.shape)
+    chains, draws = draws_where(mask)
+    source = (chains * counts.shape[1] + draws).ravel()
+
+    found = [
+        _states(_in_order(own, by_slot, source, order[source]), interval, motion)
+        for own, interval in zip(each, intervals, strict=True)
+    ]
+    if len(found) > 1:
+        time = np.take_along_axis(frames[:, source], order[None, source], 2)
+        found.insert(0, _pooled(found, time, intervals))
+    slots = np.arange(records.sizes["slot"])
+    common: Variables = {
+        "source": ((), source),
+        "membership": (("state", "slot"), (order[source, :, None] == slots).astype(np.int8)),
+    }
+    shown = slice(CUSTOM, None) if CUSTOM in motion else slice(CUSTOM)
+    datasets = []
+    for variables, interval in zip(found, [intervals[0], *intervals], strict=False):
+        states = as_dataset(variables | common, chains.ravel(), counts.shape[1])
+        states["motion_probability"] = ("state", "kind"), chances[:, shown]
+        names = np.array([kind.name for kind in KINDS], object)
+        labels = {"motion": ("state", names[motion]), "kind": names[shown]}
+        states = states.assign_coords(labels | {"lag": reported_lags(interval)})
+        datasets.append(states.assign_attrs(max_states=len(slots), frame_interval=interval))
+    every["reported"] = ("chain", "draw"), mask
+    return datasets, every
+
+
+def _order(records: Arrays, apparent: np.ndarray, draws: np.ndarray, count: int) -> np.ndarray:
+    """(draws, states) each state's component, with the states from slow to fast."""
+    D = records["D"][draws, :count]
+    shape = (D + 1e-300) / (D.mean(axis=-1, keepdims=True) + 1e-300)
+    curve = records["curve"][draws, :count]
+    # What the noise hides does not tell states apart.
+    noise = 0.01 * records["localization_error"][draws, :count, :1] ** 2 + 1e-300
+    order = match_states(
+        np.log(np.dstack([curve[..., [_ONE_FRAME]] * shape, curve[..., _EIGHT_FRAMES]]) + noise)
+    )
+    typical = np.median(np.take_along_axis(apparent[draws], order, 1), axis=0)
+    return order[:, np.argsort(typical, kind="stable")]
+
+
+def _likeliest(kinds: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Each state's most probable kind, unless those kinds seldom occur together."""
+    times, each = Counter(map(tuple, kinds.tolist())), tuple(chances.argmax(axis=1).tolist())
+    [(commonest, most)] = times.most_common(1)
+    return np.array(each if times[each] >= most / 4 else commonest)
+
+
+def _in_order(own: Arrays, records: xr.Dataset, source: np.ndarray, order: np.ndarray) -> Arrays:
+    rows, found = source[:, None], {}
+    for name, values in own.items():
+        if name == "transition":
+            found[name] = values[rows[..., None], order[..., None], order[:, None]]
+        else:
+            by_slot = name == "curve" or "slot" in records[name].dims
+            found[name] = values[rows, order] if by_slot else values[source]
+    return found
+
+
+def _states(own: Arrays, interval: float, motion: np.ndarray) -> Variables:
+    """Every reported quantity of one likelihood, whose records are in the states' order."""
+    D, rates = own["D"].mean(axis=2), continuous_rates(own["transition"], interval)
+    share, steps = (
+        own[k] / (own[k].sum(axis=1, keepdims=True) + 1e-300) for k in ("frames", "steps")
+    )
+    errors = np.abs(own["localization_error"]) * own["typical_noise"][:, None]
+    by_state = {
+        "D": D,
+        "apparent_D": own["curve"][..., -1] / (2 * ORDER_LAG),
+        "occupancy": share,
+        "step_share": steps,
+        "dwell_time": dwell_times(rates),
+        "n_switches": own["exits"],
+        "spread": own["spread"],
+    }
+    if np.ptp(own["D"], axis=2).any():
+        by_state |= {
+            f"D_{axis}": x for axis, x in zip(AXES, np.moveaxis(own["D"], 2, 0), strict=False)
+        }
+    for index, kind in enumerate(KINDS):
+        if kind.parameter:
+            by_state[kind.parameter] = np.where(
+                motion == index, np.abs(own[kind.parameter]), np.nan
+            )
+    by_state["K"] = D * interval ** (1 - by_state["exponent"])
+    if np.ptp(errors, axis=1).any():
+        by_state["state_localization_error"] = errors[..., :2].mean(axis=2)
+
+    typical = (share[..., None] * errors).sum(axis=1)
+    shared = {"localization_error": typical[:, :2].mean(axis=1)}
+    if typical.shape[1] == 3:
+        shared["localization_error_z"] = typical[:, 2]
+    shared |= {
+        name: own[name] for name in ("exposure", "outlier_share", "stray_share", "error_spread")
+    }
+    if own["bleaching_rate"].any():
+        shared["bleaching_rate"] = own["bleaching_rate"]
+    if (own["focal_depth"] > 0).mean() > _SHOWN:
+        shared["focal_depth"] = np.where(own["focal_depth"] > 0, own["focal_depth"], np.nan)
+    return {
+        **{name: (STATE, values) for name, values in by_state.items()},
+        **{name: ((), values) for name, values in shared.items()},
+        "transition_matrix": (PAIR, own["transition"]),
+        "rate": (PAIR, rates),
+        "msd": (("state", "lag"), own["curve"][..., :-1]),
+    }
+
+
+def _pooled(each: list[Variables], time: np.ndarray, intervals: np.ndarray) -> Variables:
+    """Means over the likelihoods, by their (likelihoods, draws, states) frames.
+
+    The transition matrix and the MSD are for the first one's frame interval.
+    """
+    time = time * intervals[:, None, None] + 1e-300
+    pooled: Variables = {}
+    for name in (name for name in each[0] if all(name in own for own in each)):
+        dims, values = each[0][name][0], np.array([own[name][1] for own in each])
+        weights = (time if dims else time.sum(axis=2)).reshape(
+            *values.shape[:3], *[1] * (values.ndim - 3)
+        )
+        if name == "msd":
+            weights = weights * (intervals == intervals[0])[:, None, None, None]
+        pooled[name] = dims, (weights * values).sum(axis=0) / weights.sum(axis=0)
+    rates, shares = pooled["rate"][1], time / time.sum(axis=2, keepdims=True)
+    if np.ptp(intervals):
+        generator = rates - np.eye(rates.shape[1]) * rates.sum(axis=2, keepdims=True)
+        pooled["transition_matrix"] = PAIR, expm(generator * intervals[0])
+    overall = time.sum(axis=2, keepdims=True) / time.sum(axis=(0, 2))[:, None]
+    return pooled | {
+        "dwell_time": (STATE, dwell_times(rates)),
+        "occupancy": (STATE, (overall * shares).sum(axis=0)),
+        "step_share": (STATE, (overall * [own["step_share"][1] for own in each]).sum(axis=0)),
+        "n_switches": (STATE, np.sum([own["n_switches"][1] for own in each], axis=0)),
+        "occupancy_by_likelihood": (("likelihood", "state"), shares.transpose(1, 0, 2)),
+    }
