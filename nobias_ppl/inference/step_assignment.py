@@ -15,10 +15,6 @@ from nobias_ppl.inference.pymc_internals import (
     pymc_choice,
 )
 
-_UNNAMED = {
-    "CameraTracksRV": "nobias_ppl.tracks.camera.sampler.step:CameraStep",
-}
-
 
 def assign_steps(model: pm.Model, given: Any, start: Point, **nuts_options: Any) -> list[Any]:
     """The given steps, ours for its block, and PyMC's choice (NUTS) for the rest. Ours is last."""
@@ -58,7 +54,7 @@ def steps_for(
 
 def _named_steps(model: pm.Model) -> list[str]:
     ops = (variable.owner.op for variable in model.observed_RVs)
-    names = (getattr(op, "step_method", None) or _UNNAMED.get(type(op).__name__) for op in ops)
+    names = (getattr(op, "step_method", None) for op in ops)
     return list(dict.fromkeys(filter(None, names)))
 
 

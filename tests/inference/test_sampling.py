@@ -2,6 +2,8 @@
 
 import json
 
+import arviz as az
+import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
 import pytest
@@ -175,6 +177,15 @@ def test_initvals_target_accept_and_a_generator():
     for message, initvals in {"'w'": {"w": 1}, "prior is zero": {"z": -1}, "1 entr": [{}]}.items():
         with pytest.raises(nb.InputError, match=message):
             sample(initvals=initvals)
+
+
+def test_plot_trace_works_bare_on_more_variables_than_arviz_would_draw():
+    with pm.Model(), az.rc_context({"plot.max_subplots": 40}):
+        pm.Deterministic("many", pm.Normal("x") + np.arange(41))
+        step = Autoregression(model=pm.modelcontext(None))
+        az.plot_trace(nb.sample(20, step=step, cores=1, progressbar=False), backend="matplotlib")
+    assert sum(bool(axes.lines) for axes in plt.gcf().axes) == 42
+    plt.close()
 
 
 def test_damaged_checkpoint_is_refused(tmp_path):

@@ -19,7 +19,11 @@ from nobias_ppl.tracks.paper.kernels.gaussian import (
     draw_emissions,
     log_emissions,
 )
-from nobias_ppl.tracks.paper.kernels.gaussian_hmm import draw_labels, pack_steps
+from nobias_ppl.tracks.paper.kernels.gaussian_hmm import (
+    draw_labels,
+    pack_steps,
+    piece_log_likelihoods,
+)
 from nobias_ppl.tracks.paper.likelihood import HMMLogLikelihood
 from tests.tracks.small import Z_LIMIT, random_walks
 
@@ -138,6 +142,11 @@ def test_ragged_tracks_match_hmmlearn_and_their_own_labels(dims):
 
     labels, found = lane_pass(steps, starts, rows, mean, covariance)
     assert found.log_likelihood == pytest.approx(expected, rel=1e-6)
+    steps[0] *= 1000  # an outlier, which float32 may not hold
+    by_piece = piece_log_likelihoods(pack_steps(steps, starts), rows, mean, covariance)
+    pieces = np.split(steps, starts[1:-1])
+    np.testing.assert_allclose(by_piece, [peer.score(piece) for piece in pieces], rtol=1e-5)
+    steps[0] /= 1000
     previous = np.roll(labels, 1)
     previous[starts[:-1]] = 5
     np.testing.assert_array_equal(

@@ -41,7 +41,10 @@ def test_plain_pm_sample_agrees_with_ours(model, idata):
 
 
 def test_log_likelihood_matches_hmmlearn_and_feeds_prior_sensitivity(model, idata):
-    idata = pm.compute_log_likelihood(idata.copy(), model=model, **QUICK)
+    stored = idata["log_likelihood"]["steps"]
+    assert np.isfinite(az.loo(idata).elpd)
+    idata = pm.compute_log_likelihood(idata.drop_nodes("log_likelihood"), model=model, **QUICK)
+    np.testing.assert_allclose(stored, idata["log_likelihood"]["steps"], atol=1e-3)
     draw = idata["posterior"].to_dataset().isel(chain=1, draw=7)
     other = GaussianHMM(3, "full")
     other.startprob_, other.transmat_ = draw["initial"].data, draw["transition"].data
@@ -88,3 +91,4 @@ def test_observe_replaces_the_steps_of_custom_emissions():
     D = found["posterior"]["D"][..., 0]
     expected = -steps.sum() / (2 * D) - len(STEPS) * np.log(D)
     np.testing.assert_allclose(found["sample_stats"]["log_likelihood"], expected)
+    np.testing.assert_allclose(found["log_likelihood"]["steps"].data.sum(axis=2), expected, 1e-5)

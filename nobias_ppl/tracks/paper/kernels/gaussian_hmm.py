@@ -65,6 +65,7 @@ class _Scratch(NamedTuple):
     product: Any  # (states + 3,)
     chosen: Any  # (time,) one block's labels
     moments: Any  # as in Labelling
+    fits: Any  # (1,) the log-likelihood of each of one block's pieces
     members: np.ndarray  # (states, rows + blocks) a bit a lane, with a blank after each block
 
 
@@ -86,6 +87,7 @@ def _forward(axes: Any, data: Any, tables: _Tables, scratch: _Scratch) -> tuple[
     filtered, weights, predicted = scratch[:3]
     dims, states = len(axes), len(constant)
     log_likelihood, sums, least = 0.0, lanes.full(0), lanes.full(1)
+    scratch.fits[0] = sums
     for k in range(states):
         predicted[k] = lanes.full(initial[k])
     for t in range(len(data)):
@@ -112,7 +114,9 @@ def _forward(axes: Any, data: Any, tables: _Tables, scratch: _Scratch) -> tuple[
         least = lanes.minimum(total, least)
         sums += live * (top + lanes.log(total))
         if t % _FLUSH_ROWS == _FLUSH_ROWS - 1:
+            scratch.fits[0] += sums
             log_likelihood, sums = log_likelihood + lanes.total(sums), lanes.full(0)
+    scratch.fits[0] += sums
     log_likelihood += lanes.total(sums)
     return log_likelihood, np.isfinite(log_likelihood) and not lanes.total(
         lanes.greater(_SURPRISE, least)
@@ -130,7 +134,7 @@ def _backward(
     found: Labelling,
 ) -> None:
     """Draw one block's labels. Its rows start at ``offset`` in ``scratch.members``."""
-    filtered, drawn, onward, chosen, moments, members = scratch
+    filtered, drawn, onward, chosen, moments, _, members = scratch
     dims, states = len(axes), len(drawn)
     zero = lanes.full(0)
     for j in range(states):
@@ -226,6 +230,7 @@ def draw_labels(
         lanes.zeros((states + 3,)),
         lanes.from_array(chosen),
         lanes.zeros((states, dims + 1, dims + 1)),
+        lanes.zeros((1,)),
         np.zeros((states, len(data.packed) + len(data.blocks)), np.uint32),
     )
     packed, uniforms = lanes.from_array(data.packed), lanes.uniforms(rng, len(data.packed))
@@ -253,3 +258,34 @@ def draw_labels(
         for k in range(states):
             found.moments[k, dims, dims] += found.counts[j, k]
     return Labelling(log_likelihood, found.counts, found.moments)
+
+
+@kernel
+def piece_log_likelihoods(
+    data: PackedSteps, rows: np.ndarray, mean: np.ndarray, covariance: np.ndarray
+) -> np.ndarray:
+    """(pieces,) log-likelihoods, with the labels summed out."""
+    states, tables = len(mean), _tables(rows, mean, covariance)
+    longest = data.blocks[1] if len(data.blocks) > 1 else 0
+    fits = lanes.aligned_zeros(1).reshape((1, lanes.WIDTH))
+    scratch = _Scratch(
+        lanes.zeros((longest, states)),
+        lanes.zeros((states,)),
+        lanes.zeros((states + 3,)),
+        lanes.zeros((0,)),
+        lanes.zeros((0, 0, 0)),
+        lanes.from_array(fits),
+        np.zeros((0, 0), np.uint32),
+    )
+    packed, result = lanes.from_array(data.packed), np.full(len(data.starts) - 1, np.nan)
+    for block in range(len(data.blocks) - 1):
+        steps = packed[data.blocks[block] : data.blocks[block + 1]]
+        for lane in range(lanes.WIDTH if _forward(data.axes, steps, tables, scratch)[1] else 0):
+            if data.pieces[block, lane] >= 0:
+                result[data.pieces[block, lane]] = fits[0, lane]
+    for piece in range(len(result)):
+        if np.isnan(result[piece]):  # too long or too surprising for float32
+            exact = data.steps[data.starts[piece] : data.starts[piece + 1]]
+            table = log_emissions(exact, mean, covariance)
+            result[piece] = hmm_reference.forward(table, rows[-1], rows[:-1])
+    return result

@@ -1,22 +1,27 @@
 """The PyMC step method of the paper's model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
+from pytensor.graph import graph_replace
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.model_graph import ModelFactors, Point, parents
 from nobias_ppl.tracks.hdp.block import is_a, parameters
 from nobias_ppl.tracks.hdp.track_likelihood import observed_links
-from nobias_ppl.tracks.hdp.track_step import TrackStep
+from nobias_ppl.tracks.hdp.track_step import Record, TrackStep
 from nobias_ppl.tracks.paper.blur import NeighbourProducts
 from nobias_ppl.tracks.paper.kernels import hmm_reference
 from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters, label_among, sweep_occupied
 from nobias_ppl.tracks.paper.kernels.gaussian import NormalInverseWishart, log_emissions
-from nobias_ppl.tracks.paper.kernels.gaussian_hmm import Labelling, pack_steps
+from nobias_ppl.tracks.paper.kernels.gaussian_hmm import (
+    Labelling,
+    pack_steps,
+    piece_log_likelihoods,
+)
 from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
 from nobias_ppl.tracks.paper.likelihood import CustomStepsRV, GaussianStepsRV, table_at
 from nobias_ppl.tracks.paper.sampler.conjugate_hdp import ConjugateHDP, hdp_variables
@@ -41,6 +46,11 @@ _NO_PRIOR = NormalInverseWishart(np.empty(0), np.empty((0, 0, 0)), np.empty(0))
 
 def _likelihoods(model: pm.Model) -> list[Any]:
     return [v for v in model.observed_RVs if is_a(v, GaussianStepsRV) or is_a(v, CustomStepsRV)]
+
+
+def _reached(rows: np.ndarray) -> np.ndarray:
+    """The components in which a track can start, or to which it can switch."""
+    return np.flatnonzero((rows > np.eye(*rows.shape)).any(axis=0))
 
 
 def _check_probabilities(rows: np.ndarray) -> None:
@@ -183,7 +193,7 @@ class HDPHMMStep(TrackStep):
     def _label(self, state: Parameters) -> tuple[np.ndarray, Labelling]:
         """Steps 1 and 2, among all the components that a track can reach."""
         if self._gaussian:
-            reached = np.flatnonzero((state.rows > np.eye(*state.rows.shape)).any(axis=0))
+            reached = _reached(state.rows)
             labels = np.empty(len(self.data.steps), np.int8)
             labelling = label_among(self.rng, self.data, state, reached, labels)
             return reached.astype(np.int8)[labels], labelling
@@ -251,25 +261,39 @@ class HDPHMMStep(TrackStep):
         }
 
     def probabilities(
-        self, draws: Iterator[tuple[dict[str, Any], np.ndarray]], n_states: int, index: int = 0
+        self, draws: Iterator[tuple[Record, np.ndarray]], n_states: int, index: int = 0
     ) -> np.ndarray:
-        steps, starts = self.data.steps, self.data.starts
-        sums, count = np.zeros((len(steps), n_states)), 0
-        if not self._gaussian:
-            graph = self._tensors[2]
-            inputs = parents(self.model, [graph])
-            emit = pytensor.function(inputs, graph, mode="FAST_COMPILE")
+        starts, table_of = self.data.starts, self._table_function()
+        sums, count = np.zeros((len(self.data.steps), n_states)), 0
         for record, states in draws:
             used = np.flatnonzero(record["frames"][0])
-            if self._gaussian:
-                table = log_emissions(steps, record["mean"][used], record["covariance"][used])
-            else:
-                table = np.ascontiguousarray(
-                    emit(*(record[f"model_{v.name}"] for v in inputs))[:, used]
-                )
-            transition = record["transition"][np.ix_(used, used)]
+            table, transition = table_of(record, used), record["transition"][np.ix_(used, used)]
             hmm_reference.log_likelihoods(table, starts, record["initial"][used], transition)
             hmm_reference.smooth(table, starts, transition, np.ones(len(starts) - 1))
             sums += table @ states[:, used].T
             count += 1
         return sums / count
+
+    def log_likelihoods(self, records: Iterator[Record], index: int = 0) -> Iterator[np.ndarray]:
+        table_of = self._table_function()
+        for record in records:
+            rows = np.vstack([record["transition"], record["initial"]])
+            used = _reached(rows)
+            rows = rows[np.ix_([*used, -1], used)]
+            if self._gaussian:
+                mean, covariance = record["mean"][used], record["covariance"][used]
+                yield piece_log_likelihoods(self.data, rows, mean, covariance)
+            else:
+                table = table_of(record, used)
+                yield hmm_reference.log_likelihoods(table, self.data.starts, rows[-1], rows[:-1])
+
+    def _table_function(self) -> Callable[[Record, np.ndarray], np.ndarray]:
+        """From a record and some of its components to their (steps, components) log emissions."""
+        if self._gaussian:
+            steps = self.data.steps
+            return lambda r, used: log_emissions(steps, r["mean"][used], r["covariance"][used])
+        seen = {v: self.model.rvs_to_values[v] for v in self.model.observed_RVs}
+        graph = graph_replace(self._tensors[2], seen, strict=False)
+        inputs = parents(self.model, [graph])
+        emit = pytensor.function(inputs, graph, mode="FAST_COMPILE")
+        return lambda r, used: emit(*(r[f"model_{v.name}"] for v in inputs)).take(used, axis=1)
