@@ -1,6 +1,6 @@
 """From the labels of a fit to a fixed set of numbers for each state, which pooling weighs.
 
-The network is told the camera of a fit that gave its states kinds of motion. Any other fit mistakes
+The network is told the camera of a fit whose states could be fractional. Any other fit mistakes
 memory for noise or blur, so there the network is told nothing. No fitted error is exact, so pooling
 also sees the step correlations beyond lag 1, which neither blur nor noise can make.
 """
@@ -14,7 +14,7 @@ import xarray as xr
 from nobias_ppl.classifier.network import CLASSES, Weights, interpret
 from nobias_ppl.classifier.windows import Windows, cut, gather, run_network
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.states.filmed_motion import relative_errors
+from nobias_ppl.tracks.states.filmed_motion import allows_memory, relative_errors
 
 MOST_STEPS = 20_000  # Pooling is calibrated up to this many steps of one state.
 POOLED_FEATURES = 40
@@ -135,7 +135,7 @@ def blind(tracks: Tracks) -> Tracks:
 
 def _with_fitted_camera(idata: xr.DataTree) -> Tracks:
     tracks = Tracks.from_dataset(idata.children["tracks"])
-    if "states" not in idata.children or "motion" not in idata["states"].variables:
+    if not allows_memory(idata):
         return blind(tracks)
     states = idata["states"]
     errors = float(states["localization_error"].mean()) * relative_errors(idata, tracks)

@@ -10,7 +10,7 @@ from nobias_ppl.classifier.training.keras_models import import_keras
 from nobias_ppl.classifier.training.train_network import train_network
 from nobias_ppl.classifier.training.train_pooling import train_pooling
 
-_EXPERIMENTS = {"camera": 1, "paper": 0.4, "truth": 4}  # For each one of --experiments.
+_EXPERIMENTS = {"camera": 1, "paper": 0.6, "truth": 10}  # For each one of --experiments.
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--out", type=Path, required=True, help="folder for the two weight files")
     add("--seed", type=int, default=0)
     add("--batches", type=int, default=20_000, help="of 256 simulated tracks")
-    add("--experiments", type=int, default=400, help="camera-model fits that pooling learns from")
+    add("--experiments", type=int, default=160, help="camera-model fits that pooling learns from")
     stage = parser.add_mutually_exclusive_group().add_argument
     stage("--network-only", action="store_true", help="stop before pooling")
     stage("--pooling-only", action="store_true", help="keep the network.npz that is in --out")

@@ -25,7 +25,7 @@ def verdict(
     if motion not in _KINDS:
         apparent, note = anomalous, _network_alone(called, anomalous, alpha)
     else:
-        against = alpha is not None and (
+        against = alpha is not None and bool(
             _support(probabilities, alpha, motion, exponent) <= 1 - ANOMALOUS_LEVEL
         )
         # The fit measures the true D inside a corral and along a run, unless it is neither.
@@ -79,8 +79,11 @@ def _both(called: str, anomalous: bool, alpha: float | None, motion: str, agains
     seen = _seen(called, anomalous, alpha)
     if not against and called == "undetermined":
         return f"The fit finds the motion {kind}. The network neither confirms nor rules that out."
-    if not against and not (called == "BM" and motion != "brownian"):
-        return f"The motion is {kind}: the network agrees with the fit, and finds {seen}."
+    if called == "BM" and motion != "brownian" and not against:
+        return f"The fit finds the motion {kind}, but the network cannot tell it from Brownian."
+    if not against:
+        named = "" if called in ("BM", "confined") else f": it finds {seen}"
+        return f"The fit finds the motion {kind}, and the network agrees{named}."
     advice = (
         "The fit cannot describe such motion, so take its kind as only the nearest one."
         if called in ("CTRW", "LW")

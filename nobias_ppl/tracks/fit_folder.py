@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from nobias_ppl.classifier import extra
 from nobias_ppl.files.result_folder import ResultFolder
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.report.spot_table import spot_table
@@ -47,10 +46,8 @@ def save_fit(
 ) -> dict[str, Any]:
     """Summarise a fit, add the classifier's types if they were requested, and write it all."""
     summary, table = summary_dict(idata), summarize(idata).reset_index()
-    if folder.request["classify"] and extra.is_installed():
+    if folder.request["classify"]:
         _add_types(summary, table, classify(idata))
-    elif folder.request["classify"]:
-        summary["notes"].append(extra.HOW_TO_INSTALL)
 
     options = {k: v for k, v in folder.request.items() if k not in ("command", "input_checksum")}
     idata.attrs["settings"] = json.dumps(options | json.loads(idata.attrs["settings"]))

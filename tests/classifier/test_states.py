@@ -143,6 +143,7 @@ def test_the_note_says_whether_the_fit_and_the_network_agree(
 ):
     answer = verdict(0.01 + 0.95 * np.equal(TYPES, called), alpha, motion, exponent)
     assert ("disagree" not in answer["type_note"]) == agrees
+    json.dumps(answer)
     assert motion in answer["type_note"].lower()
     assert answer["D_is_apparent"] == ("apparent" in answer["type_note"]) == apparent
 

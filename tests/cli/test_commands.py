@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nobias_ppl.classifier import extra
 from nobias_ppl.cli.main import COMMANDS, main
 from nobias_ppl.files.result_folder import load_summary
 
@@ -69,8 +68,7 @@ def test_simulated_mixtures_are_their_truth_plus_noise():
     assert noise.var() == pytest.approx(np.mean(signal**2) / 1000, rel=0.1)
 
 
-def test_fit_corrects_a_slab_simulation_and_says_that_it_did_not_converge(capsys, monkeypatch):
-    monkeypatch.setattr(extra, "is_installed", lambda: False)
+def test_fit_corrects_a_slab_simulation_and_says_that_it_did_not_converge(capsys):
     design = "--D 0.02 10 --occupancy 0.3 0.7 --tracks 15000 --steps 4 --geometric"
     nobias(f"simulate tracks {design} {SLAB} --seed 1")
     fit = f"fit tracks.csv --out out {SLAB} {QUICK} --seed 1 --no-report"
@@ -78,7 +76,6 @@ def test_fit_corrects_a_slab_simulation_and_says_that_it_did_not_converge(capsys
     assert nobias(fit) == 0
     printed = capsys.readouterr()
     assert "NOT CONVERGED" in printed.out and "NOT CONVERGED" in printed.err
-    assert extra.HOW_TO_INSTALL in printed.out
 
     summary = load_summary("out")
     assert summary["converged"] is False
@@ -106,7 +103,7 @@ def test_the_demo_converges_on_its_truth():
     assert "Beside the truth" in printed and summary["converged"]
     found = [state["D"]["mean"] for state in summary["states"]]
     np.testing.assert_allclose(found, [0.02, 0.3, 4.0], rtol=0.2)
-    assert all("diffusion_type" in state for state in summary["states"]) == extra.is_installed()
+    assert all("diffusion_type" in state for state in summary["states"])
     assert Path("nobias_demo/report.html").exists()
 
 

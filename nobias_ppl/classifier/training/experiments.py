@@ -11,7 +11,7 @@ from nobias_ppl.classifier.network import Weights
 from nobias_ppl.classifier.pooling import FEWEST_STEPS
 from nobias_ppl.classifier.training.examples import log_uniform
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.fit import fit_tracks
+from nobias_ppl.tracks.fit import approximate_fit, fit_tracks
 from nobias_ppl.tracks.simulate.anomalous import Motion, simulate_mixture
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
@@ -48,8 +48,11 @@ def known_states(
         labelling = Labelling(replace(tracks, localization_error=stated), *found)
     else:
         told = tracks if rng.random() < 0.5 else blind(tracks)
-        options: dict[str, Any] = {"random_seed": int(rng.integers(2**31))}
-        idata = fit_tracks(told, model=cut, chains=1, draws=40, progressbar=False, **options)
+        options: dict[str, Any] = {"draws": 20, "random_seed": int(rng.integers(2**31))}
+        if cut == "camera":
+            idata = approximate_fit(told, **options)
+        else:
+            idata = fit_tracks(told, model=cut, chains=1, progressbar=False, **options)
         labelling = Labelling.from_fit(idata)
     views = {cut: labelling}
     if labelling.tracks.exposure is not None:

@@ -1,5 +1,6 @@
 """Each state of a fit as an MSD curve and a camera, at their posterior means."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ class FilmedMotion:
         axes: (dims,) each axis's share of the motion, with mean 1.
         error: (dims,) the localization error of a typical point.
         shutter: the share of each frame that is exposed.
+        spread: the standard deviation of log `size` between molecules.
     """
 
     motion: str
@@ -34,6 +36,7 @@ class FilmedMotion:
     axes: np.ndarray
     error: np.ndarray
     shutter: float
+    spread: float = 0.0
 
     def shape(self, lags: np.ndarray, exponents: np.ndarray) -> np.ndarray:
         """(lags, exponents) the true MSD over `size`. A curve has no exponent to change."""
@@ -57,10 +60,21 @@ def filmed_motions(idata: xr.DataTree, tracks: Tracks) -> list[FilmedMotion]:
 
 
 def relative_errors(idata: xr.DataTree, tracks: Tracks) -> np.ndarray:
-    """(points, dims) each point's localization error over that of a typical one."""
+    """(points, dims) the file's error of each point, over that of a typical point."""
     if tracks.errors is None:
         return np.ones(tracks.positions.shape)
-    return tracks.errors / np.median(tracks.errors[:, :2])
+    if "localization_error_z" not in idata["states"]:
+        return tracks.errors / np.median(tracks.errors)
+    lateral, axial = np.median(tracks.errors[:, :2]), np.median(tracks.errors[:, 2])
+    return tracks.errors / [lateral, lateral, axial]
+
+
+def allows_memory(idata: xr.DataTree) -> bool:
+    """Whether the fit could give its states an exponent, and so tell memory from noise."""
+    if "states" not in idata.children or "motion" not in idata["states"].variables:
+        return False
+    allowed = json.loads(idata.attrs.get("settings", "{}")).get("motion")
+    return not allowed or "fractional" in allowed
 
 
 def _filmed(state: xr.Dataset, tracks: Tracks) -> FilmedMotion:
@@ -76,7 +90,8 @@ def _filmed(state: xr.Dataset, tracks: Tracks) -> FilmedMotion:
     size = max(size, 1e-4 * error[0] ** 2, 1e-20)
     axes = np.array([float(state.get(f"D_{axis}", 1)) for axis in AXES[: tracks.dims]])
     axes = axes / axes.mean() if axes.min() > 0 else np.ones(tracks.dims)
-    return FilmedMotion(motion, size, exponent, curve, axes, error, shutter)
+    spread = float(state.get("spread", 0))
+    return FilmedMotion(motion, size, exponent, curve, axes, error, shutter, spread)
 
 
 def _nearest_power_law(msd: xr.DataArray, interval: float) -> tuple[float, float, Curve]:

@@ -4,12 +4,12 @@ The log of the size and the exponent have normal priors that are centred on the 
 widths that best explain its molecules. All of a molecule's visits to the state are pooled.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit, logsumexp, softmax
 
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.states.block_likelihood import block_likelihoods
@@ -26,6 +26,7 @@ _SIZE_WIDTHS = np.array([1e-3, 0.06, 0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.6, 0.8,
 _EXPONENT_WIDTHS = np.array([1e-3, 0.04, 0.07, 0.1, 0.14, 0.2, 0.28, 0.4, 0.6])
 # The molecules of a Brownian state keep an exponent of 1 unless both of these are reached.
 _LEAST_WIDTH, _LEAST_NATS = 0.1, 5.0
+_NOISE_NODES = np.linspace(-3, 3, 19)  # in standard deviations
 _MOLECULES_AT_ONCE = 4000
 
 
@@ -49,12 +50,12 @@ def own_motion(
     """Estimate every track's motion in ``state``.
 
     Args:
-        links: the points, in order, at which the links that belong to the state start.
+        links: the points, in order, at which the state's links start. None may span more than
+            `LONGEST_LINK` frames.
         error: (points, dims) each point's localization error over that of a typical one.
         free_exponent: whether molecules may differ in their exponent.
     """
     size, exponent = np.full((2, tracks.n_tracks), [[state.size], [state.exponent]])
-    links = links[tracks.frames[links + 1] - tracks.frames[links] <= LONGEST_LINK]
     if not len(links):
         return Molecules(size, exponent)
     grid = _Grid.around(state, free_exponent and state.curve is None)
@@ -73,6 +74,31 @@ def own_motion(
         if differ:
             exponent[track] = (size_prior @ likelihood) @ (exponent_prior * grid.exponents) / total
     return Molecules(size, exponent, differ, size_prior @ _LOG_SIZES**2 > _LEAST_WIDTH**2)
+
+
+def noise_levels(
+    tracks: Tracks,
+    links: list[np.ndarray],
+    error: np.ndarray,
+    states: list[FilmedMotion],
+    error_spread: float,
+) -> np.ndarray:
+    """(tracks,) each spot's localization error over the typical one, from its links in all states.
+
+    Without it, a dim spot would seem to be a subdiffusive molecule.
+    """
+    evidence = np.tile(-(_NOISE_NODES**2) / 2, (tracks.n_tracks, 1))
+    nodes, weights = np.polynomial.hermite_e.hermegauss(5)
+    for state, own in zip(states, links, strict=True):
+        if not len(own):
+            continue
+        blocks = _Blocks.cut(tracks, own, error, state)
+        shape = state.blurred_shape(BLOCK_FRAMES + LONGEST_LINK, np.array([state.exponent]))
+        msd, everyone = shape * np.exp(state.spread * nodes), np.arange(len(blocks.track))
+        for column, level in enumerate(np.exp(2 * error_spread * _NOISE_NODES)):
+            found = replace(blocks, noise=level * blocks.noise).likelihoods(everyone, msd)
+            evidence[blocks.track, column] += logsumexp(found, axis=1, b=weights)
+    return np.exp(error_spread * softmax(evidence, axis=1) @ _NOISE_NODES)
 
 
 @dataclass(frozen=True)

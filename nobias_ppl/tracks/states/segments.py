@@ -5,8 +5,13 @@ import pandas as pd
 import xarray as xr
 
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.states.filmed_motion import FilmedMotion, filmed_motions, relative_errors
-from nobias_ppl.tracks.states.molecules import Molecules, own_motion
+from nobias_ppl.tracks.states.filmed_motion import (
+    FilmedMotion,
+    allows_memory,
+    filmed_motions,
+    relative_errors,
+)
+from nobias_ppl.tracks.states.molecules import LONGEST_LINK, Molecules, noise_levels, own_motion
 from nobias_ppl.tracks.states.own_labels import own_probabilities
 
 _ROUNDS = 2
@@ -34,15 +39,23 @@ def segment_table(idata: xr.DataTree) -> pd.DataFrame:
     label = steps["probability"].transpose("step", "state").to_numpy().argmax(axis=1)
     trusted = np.zeros(len(tracks.frames), bool)
     trusted[point] = np.asarray(steps.get("wrong_link", 0)) < 0.5
-    errors, has_kinds = relative_errors(idata, tracks), "motion" in idata["states"]
+    trusted[:-1] &= np.diff(tracks.frames) <= LONGEST_LINK
 
-    def estimate(label: np.ndarray) -> list[Molecules]:
-        # A step beside a switch may hold some of the other state's motion.
+    def links_in_states(label: np.ndarray) -> list[np.ndarray]:
+        """Without those beside a switch, which may hold some of the other state's motion."""
         switch = (np.diff(label) != 0) & (np.diff(point) == 1)
         clean = trusted[point] & ~np.append(switch, False) & ~np.append(False, switch)
+        return [point[clean & (label == k)] for k in range(len(states))]
+
+    errors = relative_errors(idata, tracks)
+    if "error_spread" in idata["states"] and (spread := _mean(idata, "error_spread")) > 0.02:
+        levels = noise_levels(tracks, links_in_states(label), errors, states, float(spread))
+        errors = errors * levels[tracks.track_of_point, None]
+
+    def estimate(label: np.ndarray) -> list[Molecules]:
+        pairs = zip(links_in_states(label), states, strict=True)
         return [
-            own_motion(tracks, point[clean & (label == k)], errors, state, has_kinds)
-            for k, state in enumerate(states)
+            own_motion(tracks, own, errors, state, allows_memory(idata)) for own, state in pairs
         ]
 
     molecules = estimate(label)
@@ -56,7 +69,7 @@ def segment_table(idata: xr.DataTree) -> pd.DataFrame:
 
 
 def _mean(idata: xr.DataTree, name: str) -> np.ndarray:
-    """Of probabilities, kept positive so that no path through the states is impossible."""
+    """The posterior mean, kept positive so that no path through the states is impossible."""
     return np.maximum(idata["states"][name].mean(("chain", "draw")).to_numpy(), 1e-9)
 
 

@@ -167,7 +167,15 @@ def test_errors_of_each_point_and_along_z_are_not_taken_for_motion():
     level = rng.lognormal(0, 0.6, (tracks.n_tracks, 1))[tracks.track_of_point]
     errors = ERROR * level / np.median(level) * [1, 1, 3]
     tracks = replace(tracks, positions=rng.normal(tracks.positions, errors), errors=errors)
-    table = segment_table(result_with(tracks, truth))
+    table = segment_table(result_with(tracks, truth, localization_error_z=3 * ERROR))
+    assert (table["motion"] == "brownian").all()
+    assert np.log(table["K"] / 0.02).abs().mean() < 0.05
+
+
+def test_a_dim_spot_is_not_taken_for_a_subdiffusive_molecule():
+    tracks, truth = simulate([0.02], error_spread=0.5)
+    assert (segment_table(result_with(tracks, truth))["motion"] == "fractional").all()
+    table = segment_table(result_with(tracks, truth, error_spread=0.5))
     assert (table["motion"] == "brownian").all()
     assert np.log(table["K"] / 0.02).abs().mean() < 0.05
 
