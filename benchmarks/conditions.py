@@ -1,105 +1,189 @@
-"""False alarms and power of the comparison of conditions, on simulated cells that vary.
+"""The comparison of conditions: false alarms, power, coverage, cost, and a real experiment.
 
-Pools of cells are simulated and fitted once. Each experiment then draws its cells from the pools
-without replacement, so a null experiment is a random split of control cells.
+Name ``verdicts``, ``scaling`` or ``real`` to repeat only those parts.
 """
 
-from collections import Counter
-from typing import Any
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from benchmarks import common
-from nobias_ppl.tracks.conditions.comparison import Cell, cell_quantities, compare_conditions
-from nobias_ppl.tracks.fit import fit_tracks
+from nobias_ppl.files.result_folder import load_summary
+from nobias_ppl.tracks.conditions.effects import joint_effects
+from nobias_ppl.tracks.conditions.joint_sampler import sample_joint
+from nobias_ppl.tracks.conditions.shared_fits import estimate_cells
+from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
-from nobias_ppl.tracks.states.draws import state_draws
 
 NAME = "conditions"
-# Mean bound share, factor on the mobile D, and cells in the pool.
-POOLS = {
-    "no shift": (0.6, 1.0, 40),
-    "bound share 0.6 → 0.4": (0.4, 1.0, 16),
-    "mobile D × 1.5": (0.6, 1.5, 16),
+STATES = [{"D": 0.02}, {"D": 2.0}]
+EXPERIMENTS = 400
+SCALING_OPTIONS = "--unit um --frame-interval 0.01 --exposure 0.01 --chains 1 --tune 50 --draws 50"
+
+
+class Population(NamedTuple):
+    """``release`` multiplies the rate of release alone, and ``variation`` every difference."""
+
+    bound: float = 0.6
+    release: float = 1.0
+    variation: float = 1.0
+
+    def truth(self) -> np.ndarray:
+        """The median cell's quantities, in the order of ``effects.csv``."""
+        off, on = 4 * (1 - self.bound) * self.release, 4 * self.bound
+        share = on / (on + off)
+        return np.array([share, share, 1 - share, off, 0.02, on, 2.0])
+
+    def simulate(self, rng: np.random.Generator) -> Tracks:
+        share = np.clip(rng.normal(self.bound, 0.06 * self.variation), 0.02, 0.98)
+        pace = 4 * rng.lognormal(0, 0.2 * self.variation)
+        return simulate_tracks(
+            [0.02, 2.0 * rng.lognormal(0, 0.1 * self.variation)],
+            rates=[[0, pace * (1 - share) * self.release], [pace * share, 0]],
+            n_tracks=int(rng.integers(200, 400)),
+            geometric_lengths=True,
+            frame_interval=0.01,
+            localization_error=0.03,
+            random_seed=rng,
+        )[0]
+
+
+CONTROL, UNEVEN = Population(), Population(variation=2)
+DROP, RELEASE = Population(bound=0.4), Population(release=2.5)
+POOL_SIZES = {CONTROL: 200, UNEVEN: 150, DROP: 150, RELEASE: 100}
+DESIGNS = {
+    "no change": (CONTROL, CONTROL, 3),
+    "no change, cells vary twice as much": (UNEVEN, UNEVEN, 3),
+    "bound fraction 0.6 → 0.4": (CONTROL, DROP, 3),
+    "release rate × 2.5": (CONTROL, RELEASE, 4),
 }
-SIZES = (3, 5, 10)
-EXPERIMENTS = 1000
-Quantities = dict[str, np.ndarray]
-
-
-def fit_cell(bound: float, speed: float, rng: np.random.Generator) -> tuple[Quantities, int]:
-    """Half of the cells have one mobile state, and half have two with the same geometric mean."""
-    share = rng.normal(bound, 0.06)
-    mobile = 2.0 * speed * rng.lognormal(0, 0.1) * np.array([[1.0], [1 / 3, 3.0]][rng.integers(2)])
-    population = np.append(share, np.full(len(mobile), (1 - share) / len(mobile)))
-    tracks, _ = simulate_tracks(
-        np.append(0.02, mobile),
-        rates=np.tile(4 * rng.lognormal(0, 0.2) * population, (len(population), 1)),
-        n_tracks=int(rng.integers(200, 400)),
-        geometric_lengths=True,
-        frame_interval=0.01,
-        localization_error=0.03,
-        random_seed=rng,
-    )
-    seed = int(rng.integers(2**31))
-    idata = fit_tracks(tracks, chains=1, draws=80, random_seed=seed, progressbar=False)
-    draws = state_draws(idata)
-    shares = draws["occupancy"].transpose("sample", "state").to_numpy()
-    return cell_quantities(draws, shares, tracks.frame_interval), draws.sizes["state"]
-
-
-def pooled_interval_excludes_zero(groups: list[list[Quantities]]) -> bool:
-    """What pooling would say of the slow share: only each cell's own uncertainty counts."""
-    means = [np.mean([cell["slow_share"].mean() for cell in group]) for group in groups]
-    variance = sum(cell["slow_share"].var() / len(group) ** 2 for group in groups for cell in group)
-    return abs(means[1] - means[0]) > 1.96 * np.sqrt(variance)
 
 
 def experiments(
-    control: list[Quantities], treated: list[Quantities], size: int, rng: np.random.Generator
-) -> dict[str, Any]:
-    declared = pooled = 0
+    pools: dict[Population, xr.Dataset], first: Population, second: Population, size: int
+) -> dict[str, float]:
+    rng, tables = np.random.default_rng(2), []
     for _ in range(EXPERIMENTS):
-        first = rng.permutation(len(control))
-        second = first[size:] if treated is control else rng.permutation(len(treated))
-        groups = [[control[i] for i in first[:size]], [treated[i] for i in second[:size]]]
-        cells = [Cell(str(index), draws) for index, group in enumerate(groups) for draws in group]
-        declared += any(test["shift"] for test in compare_conditions(cells))
-        pooled += pooled_interval_excludes_zero(groups)
-    return {"cells": size, "declared": declared / EXPERIMENTS, "pooled": pooled / EXPERIMENTS}
+        order = {p: iter(rng.permutation(POOL_SIZES[p])) for p in dict.fromkeys((first, second))}
+        parts = [pools[p].isel(cell=[next(order[p]) for _ in range(size)]) for p in (first, second)]
+        cells = xr.concat(parts, "cell").assign_coords(
+            condition=("cell", [*"a" * size, *"b" * size])
+        )
+        tables.append(joint_effects(sample_joint(cells, random_seed=rng), cells))
+    shift, lower, upper = (
+        np.array([t[name] for t in tables]) for name in ("shift", "lower", "upper")
+    )
+    old, new = first.truth(), second.truth()
+    truth, unchanged = np.append((new - old)[:3], (new / old)[3:]), np.isclose(old, new)
+    covered = ((lower <= truth) & (truth <= upper)).mean(axis=0)
+    return {
+        "cells": size,
+        "bound fraction": shift[:, 0].mean(),
+        "release rate": shift[:, 3].mean(),
+        "any other that did not change": shift[:, 1:][:, unchanged[1:]].any(axis=1).mean(),
+        "coverage of the bound fraction": covered[0],
+        "least coverage of another": covered[1:].min(),
+    }
+
+
+def verdicts() -> dict[str, Any]:
+    rng, pools = np.random.default_rng(1), {}
+    for population, count in POOL_SIZES.items():
+        cells = [population.simulate(rng) for _ in range(count)]
+        pools[population] = estimate_cells(cells, [""] * count, STATES, random_seed=1)
+    return {name: experiments(pools, *design) for name, design in DESIGNS.items()}
+
+
+def run_batch(sheet: Path, options: str) -> tuple[common.Cost, dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "nobias_ppl", "batch", str(sheet), "--out", out]
+        command += [*options.split(), "--seed", "1", "--cores", "1"]
+        return common.run_measured(command, stdout=subprocess.DEVNULL), load_summary(out)
+
+
+def scaling() -> list[dict[str, Any]]:
+    rng, found = np.random.default_rng(3), []
+    for count in (5, 50):
+        with tempfile.TemporaryDirectory() as name:
+            rows = [{"file": f"{i}.csv", "condition": "ab"[i % 2]} for i in range(count)]
+            for row in rows:
+                tracks = (CONTROL if row["condition"] == "a" else DROP).simulate(rng)
+                table = pd.DataFrame(tracks.positions, columns=["x", "y"])
+                table = table.assign(frame=tracks.frames, track=tracks.track_of_point)
+                table.to_csv(Path(name, row["file"]), index=False)
+            pd.DataFrame(rows).to_csv(sheet := Path(name, "sheet.csv"), index=False)
+            cost, summary = run_batch(sheet, f"{SCALING_OPTIONS} --no-classify --no-report")
+        found.append(
+            {"Cells": count, "CPU s": cost.cpu_seconds, "CPU s a cell": cost.cpu_seconds / count}
+            | {"Peak memory (MB)": cost.peak_memory_mb, "States": summary["joint"]["n_states"]}
+        )
+    return found
+
+
+def real() -> dict[str, Any]:
+    sheet = common.shared_folder() / "data/tracks/cells/sheet.csv"
+    return real_record(*run_batch(sheet, "--focal-depth 0.7"))
+
+
+def real_record(cost: common.Cost, summary: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "cpu_seconds": cost.cpu_seconds,
+        "peak_memory_mb": cost.peak_memory_mb,
+        "converged": sum(cell["converged"] for cell in summary["cells"]),
+        "state_counts": [cell["n_states"] for cell in summary["cells"]],
+        "joint": summary["joint"],
+    }
+
+
+def write_page(results: dict[str, Any]) -> None:
+    rates = [
+        {"Truth": name}
+        | {k.capitalize(): x if k == "cells" else f"{x:.1%}" for k, x in row.items()}
+        for name, row in results["verdicts"].items()
+    ]
+    record = results["real"]
+    joint = record["joint"]
+    blocks = [
+        "## Verdicts",
+        f"{sum(POOL_SIZES.values())} cells of 2,000 to 4,000 steps of 10 ms were simulated, with D "
+        "= 0.02 and 2 µm²/s, and fitted under two shared states as `batch` does. Between cells, "
+        "the bound fraction has a standard deviation of 0.06, the free D of 10% and the pace of "
+        f"switching of 20%. For each row, {EXPERIMENTS} experiments drew their cells from those, "
+        "so the experiments overlap. The next three columns after the cells of a condition give "
+        "how often a change was declared, and the last two how often the interval held the truth.",
+        common.markdown_table(rates),
+        "## Cost",
+        f"Such cells, through `nobias batch {SCALING_OPTIONS} --no-classify --no-report`.",
+        common.markdown_table(results["scaling"]),
+        "## Halo-CTCF against Halo-NLS",
+        "Five cells of each (Hansen et al. 2018; Heckert et al. 2022), with `--focal-depth 0.7`. "
+        f"The batch took {record['cpu_seconds'] / 60:.1f} CPU minutes and "
+        f"{record['peak_memory_mb']:,.0f} MB, and {record['converged']} of the cells converged, "
+        f"with {common.cell(record['state_counts'])} states. The joint model has "
+        f"{joint['n_states']}. The two sets come from different studies and trackers.",
+        common.markdown_table(
+            {"Condition": row["condition"], "Quantity": name} | row[name]
+            for name in ("slow_share", "mobile_D")
+            for row in joint["conditions"]
+        ),
+        common.markdown_table(joint["effects"]),
+    ]
+    common.save_page(NAME, "Comparing conditions", blocks)
 
 
 def main() -> None:
-    rng = np.random.default_rng(1)
-    fits = {
-        name: [fit_cell(bound, speed, rng) for _ in range(count)]
-        for name, (bound, speed, count) in POOLS.items()
-    }
-    pools = {name: [quantities for quantities, _ in pool] for name, pool in fits.items()}
-    rates = {
-        name: [experiments(pools["no shift"], pool, size, rng) for size in SIZES]
-        for name, pool in pools.items()
-    }
-    counts = dict(sorted(Counter(count for pool in fits.values() for _, count in pool).items()))
-    common.save_results(NAME, {"state_counts": counts, "rates": rates})
-    rows = [
-        {"Truth": name} | {f"{row['cells']} cells each": f"{row['declared']:.1%}" for row in found}
-        for name, found in rates.items()
-    ]
-    rows.append(
-        {"Truth": "no shift, judged by a pooled interval"}
-        | {f"{row['cells']} cells each": f"{row['pooled']:.1%}" for row in rates["no shift"]}
-    )
-    resolved = ", ".join(f"{cells} with {count} states" for count, cells in counts.items())
-    blocks = [
-        f"{sum(counts.values())} cells of 2,000 to 4,000 steps were simulated and fitted (one "
-        f"chain of 80 draws): {resolved}. Between cells, the bound share has a standard "
-        "deviation of 0.06, the mobile D of 10% and the switching rate of 20%. Each figure is the "
-        f"share of {EXPERIMENTS:,} experiments, drawn from those cells, in which any shift was "
-        "declared. The experiments share cells, so the figures for power are rough.",
-        common.markdown_table(rows),
-    ]
-    common.save_page(NAME, "Comparing conditions: false alarms and power", blocks)
+    parts = {"verdicts": verdicts, "scaling": scaling, "real": real}
+    results = {name: x for name, x in common.load_results(NAME).items() if name in parts}
+    for name in sys.argv[1:] or parts:
+        results[name] = parts[name]()
+        common.save_results(NAME, results)
+    write_page(common.load_results(NAME))
 
 
 if __name__ == "__main__":

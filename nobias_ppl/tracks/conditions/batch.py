@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,17 +14,20 @@ import xarray as xr
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.files.result_folder import CHECKPOINT, SUMMARY, ResultFolder, load_summary, plain
-from nobias_ppl.inference.workers import Workers
 from nobias_ppl.tracks.conditions.batch_summary import (
     TABLES,
+    FittedCell,
     load_cell,
     summarize_batch,
 )
-from nobias_ppl.tracks.conditions.comparison import SLOW_BELOW
+from nobias_ppl.tracks.conditions.cell_estimates import stack_cells
 from nobias_ppl.tracks.conditions.sample_sheet import SheetRow, read_sample_sheet
+from nobias_ppl.tracks.conditions.shared_states import shared_states
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.fit_folder import claim_folder, classify_here, save_fit
+from nobias_ppl.tracks.fit_folder import claim_folder, save_fit
 from nobias_ppl.tracks.readers.read_tracks import read_tracks
+from nobias_ppl.tracks.states.focal import check_focal_depth
+from nobias_ppl.tracks.states.quantities import SLOW_BELOW, check_slow_below
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -94,8 +98,8 @@ def fit_batch(
         The content of ``summary.json``. A cell that cannot be read or fitted stops no other, and
         is listed under ``failed``.
     """
-    if not 0 < slow_below < float("inf"):
-        raise InputError(f"--slow-below is {slow_below:g}. Give a positive D in µm²/s.")
+    check_slow_below(slow_below)
+    check_focal_depth(focal_depth)
     rows, reading, fitting = read_sample_sheet(sheet), read_options or {}, fit_options or {}
     settings = {**reading, **fitting, "focal_depth": focal_depth, "slow_below": slow_below}
     settings |= {"classify": classify, "random_seed": random_seed}
@@ -125,9 +129,12 @@ def fit_batch(
             raise InputError("No cell could be fitted.\n  " + "\n  ".join(failed.values()))
         # Cells are read back from their folders, so that a resumed batch gives the same numbers.
         fitted = [load_cell(cell.row, run.out, slow_below) for cell in cells]
-        estimates = None
+        estimates, unshared = None, []
+        if fitting.get("model", "camera") == "camera":
+            estimates, unshared = _fit_shared_states(cells, fitted, slow_below, run)
         summary, idata, tables = summarize_batch(fitted, estimates, failed, settings, seed)
-        summary["cells_checksum"] = None if failed else identity
+        summary["warnings"][:0] = [f"Left out of the joint model: {cause}" for cause in unshared]
+        summary["cells_checksum"] = None if failed or unshared else identity
         folder.overwrite |= earlier is not None  # the same comparison, with more cells in it
         page = _write_page if report else None
         return folder.save(summary, idata=idata, tables=tables, report=page)
@@ -216,25 +223,61 @@ def _fit_cells(cells: list[_Cell], run: _Run) -> dict[SheetRow, str]:
         return partial(fit_tracks, cell.tracks, **run.fitting, **where)
 
     failed = {}
-    # With TensorFlow in this process, each later cell's chains would have to import PyMC afresh.
-    with Workers(lambda idata, _: classify_here(idata), 2) as classifier:
-        for number, (index, outcome) in enumerate(_outcomes([*map(task, cells)], run.client), 1):
-            cell = cells[index]
-            heading = f"Cell {number} of {len(cells)}, {cell.row.condition}:"
-            run.log("\n".join([heading, *cell.tracks.notes]))
-            with run.folder(cell) as folder:
-                try:
-                    idata = outcome()
-                except Exception as error:
-                    failed[cell.row] = _cause(cell, error)
-                    continue
-                save_fit(
-                    folder,
-                    idata,
-                    report=run.report,
-                    classify=lambda idata: classifier.map([idata], print)[0],
-                )
+    for number, (index, outcome) in enumerate(_outcomes([*map(task, cells)], run.client), 1):
+        cell = cells[index]
+        heading = f"Cell {number} of {len(cells)}, {cell.row.condition}:"
+        run.log("\n".join([heading, *cell.tracks.notes]))
+        with run.folder(cell) as folder:
+            try:
+                idata = outcome()
+            except Exception as error:
+                failed[cell.row] = _cause(cell, error)
+            else:
+                save_fit(folder, idata, report=run.report)
     return failed
+
+
+def _fit_shared_states(
+    cells: list[_Cell], fitted: list[FittedCell], slow_below: float, run: _Run
+) -> tuple[xr.Dataset | None, list[str]]:
+    """The data of the joint model, and the message of each cell that failed."""
+    from nobias_ppl.tracks.conditions.shared_fits import estimate_cell
+
+    conditions = [cell.row.condition for cell in cells]
+    states = shared_states([cell.states for cell in fitted], conditions, slow_below)
+
+    def folder(cell: _Cell) -> ResultFolder:
+        request = cell.request | {"tracks": cell.tracks.fingerprint()}
+        request["states"] = states[cell.row.condition]
+        path = run.out / "shared_fits" / cell.row.name
+        return ResultFolder(path, request, overwrite=True, resume=run.resume)
+
+    def task(cell: _Cell) -> Callable[[], dict[str, Any]]:
+        names = ("focal_depth", "anisotropic", "random_seed")
+        options = {name: cell.request[name] for name in names if name in cell.request}
+        return partial(estimate_cell, cell.tracks, states[cell.row.condition], **options)
+
+    pending, failed = [cell for cell in cells if not folder(cell).finished], {}
+    count = len(states[conditions[0]])
+    run.log(f"Fitting {len(pending)} cells under {count} shared state{'s' * (count > 1)}.")
+    for index, outcome in _outcomes([*map(task, pending)], run.client):
+        try:
+            found = outcome()
+        except Exception as error:
+            failed[pending[index].row] = _cause(pending[index], error)
+        else:
+            folder(pending[index]).save(found)
+    if not (rows := [cell.row for cell in cells if cell.row not in failed]):
+        return None, list(failed.values())
+    estimates = {row.name: load_summary(run.out / "shared_fits" / row.name) for row in rows}
+    # Other columns of the sheet, such as a dose, are kept for a model of one's own.
+    columns = {
+        "sheet_" + re.sub(r"\W+", "_", name).strip("_"): [row.extra[name] for row in rows]
+        for name in rows[0].extra
+    }
+    columns["condition"] = [row.condition for row in rows]
+    columns["replicate"] = [row.replicate or "" for row in rows]
+    return stack_cells(estimates, states[conditions[0]], columns), list(failed.values())
 
 
 def _write_page(folder: Path, idata: xr.DataTree, summary: dict[str, Any]) -> None:

@@ -30,7 +30,7 @@ from nobias_ppl.tracks.conditions.sample_sheet import SheetRow, sheet_warnings
 from nobias_ppl.tracks.conditions.shared_states import State, state_record
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.states.draws import state_draws
-from nobias_ppl.tracks.states.focal import corrected_occupancy
+from nobias_ppl.tracks.states.quantities import apparent_D
 from nobias_ppl.tracks.states.summary import estimate
 
 TABLES = ("cells.csv", "conditions.csv", "comparison.csv", "effects.csv")
@@ -60,9 +60,7 @@ def load_cell(row: SheetRow, out: Path, slow_below: float) -> FittedCell:
     tracks, draws = Tracks.from_dataset(idata.children["tracks"]), state_draws(idata)
     depth = summary["request"]["focal_depth"]
     depth = None if depth == "none" else depth
-    shares = draws["occupancy"].to_numpy()
-    if depth is not None:
-        shares = corrected_occupancy(idata, draws, depth)
+    shares = draws.get("occupancy_corrected", draws["occupancy"]).to_numpy()
     values = cell_quantities(draws, shares, tracks.frame_interval, slow_below)
     record = _names(row) | {"n_steps": len(tracks.steps), "n_states": summary["n_states"]}
     record |= {name: estimate(values[name]) if name in values else None for name in QUANTITIES}
@@ -72,9 +70,9 @@ def load_cell(row: SheetRow, out: Path, slow_below: float) -> FittedCell:
         "has_report": "report.html" in summary["output_files"],
     }
     record |= {name: summary[name] for name in ("converged", "input_checksum")}
-    record["warnings"] = list(dict.fromkeys([*tracks.warnings, *summary["warnings"]]))
+    record["warnings"] = summary["warnings"]
 
-    apparent = distributions.apparent_D(draws).mean(axis=0)
+    apparent = np.median(apparent_D(draws), axis=0)
     slow = idata["steps"]["probability"].to_numpy() @ (apparent < slow_below)
     pictured = {
         "spectrum": distributions.spectrum(draws, shares).sum(axis=0),
@@ -118,7 +116,7 @@ def summarize_batch(
         },
     }
     summary["warnings"] = [*sheet_warnings([cells[0].row]), *_warnings(summary), *_carried(records)]
-    summary["notes"] = _notes(summary, settings["slow_below"])
+    summary["notes"] = _notes(summary, settings)
 
     idata = xr.DataTree.from_dict(groups)
     checksums = " ".join(record["input_checksum"] for record in records)
@@ -215,23 +213,23 @@ def _warnings(summary: dict[str, Any]) -> list[str]:
 
 
 def _carried(cells: list[dict[str, Any]]) -> list[str]:
-    """The cells' own warnings. One that several share is given once."""
+    """The cells' own warnings. One that several share is given once, and comes first."""
     files = defaultdict(list)
     for cell in cells:
         for warning in cell["warnings"]:
             files[warning].append(Path(cell["file"]).name)
     return [
         f"{'Every cell' if len(names) == len(cells) else ', '.join(names)}: {warning}"
-        for warning, names in files.items()
+        for warning, names in sorted(files.items(), key=lambda item: -len(item[1]))
     ]
 
 
-def _notes(summary: dict[str, Any], slow_below: float) -> list[str]:
+def _notes(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
     shares = "Fractions are of the observed time. Give --focal-depth for fractions of molecules."
     if depths := sorted({cell["focal_depth"] for cell in summary["cells"]} - {None}):
         listed = ", ".join(f"{depth:g}" for depth in depths)
         shares = f"Fractions are of molecules, corrected for a focal depth of {listed} µm."
-    notes = [f"A state counts as bound (slow) below {slow_below:g} µm²/s.", shares]
-    if summary["joint"] is None:
+    notes = [f"A state counts as bound (slow) below {settings['slow_below']:g} µm²/s.", shares]
+    if settings.get("model") == "paper":
         notes.append("The joint model of all cells needs the camera model, so it was not fitted.")
     return notes

@@ -12,11 +12,14 @@ import xarray as xr
 from scipy.special import expit
 
 from nobias_ppl.tracks.conditions.shared_states import State
+from nobias_ppl.tracks.states.quantities import D_is_upper_bound
 
 UNMEASURED = 100.0
 """The error of a parameter about which a cell says nothing."""
 MIN_STEPS = 30
 """With fewer steps in a state, a cell's fit repeats the prior on that state's D and rate."""
+MIN_EXITS = 3
+"""With fewer exits from a state, a cell gives only an upper bound on the rate."""
 _LEAST_ERROR = 1e-3
 _SHAPES = {"fractional": ("K", "exponent"), "confined": ("radius",), "directed": ("speed",)}
 
@@ -27,7 +30,9 @@ def parameters(states: Sequence[State]) -> list[tuple[str, int]]:
     found = [("slow_share", -1)] * (len(groups) - 1)
     found += [("occupancy", k) for group in groups for k in group[:-1]]
     for k, state in enumerate(states):
-        names = ("leaving_rate",) * (len(states) > 1) + ("D", *_SHAPES.get(state["motion"], ()))
+        names = ["leaving_rate", "D"][len(states) == 1 :]
+        if state["motion"] in _SHAPES:
+            names += [*_SHAPES[state["motion"]], "apparent_D"]
         found += [(name, k) for name in names]
     return found
 
@@ -60,8 +65,8 @@ def occupancies(odds: np.ndarray, slow: np.ndarray) -> np.ndarray:
 
 def normal_likelihood(
     draws: xr.Dataset, states: Sequence[State], n_steps: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """(parameters,) the estimate and its standard error.
+) -> dict[str, np.ndarray]:
+    """(parameters,) the ``estimate``, its standard ``error``, and whether it ``is_bound`` above.
 
     Args:
         draws: the ``state_draws`` of a cell that was fitted under ``states``.
@@ -71,22 +76,36 @@ def normal_likelihood(
     # Half a step keeps the log-odds of an absent state near the least that could have been seen.
     odds = iter(log_odds(shares + 0.5 / n_steps, np.array([s["slow"] for s in states])).T)
     seen = n_steps * np.median(draws["occupancy"].to_numpy(), axis=0) >= MIN_STEPS
-    found = []
+    unresolved, found = D_is_upper_bound(draws, draws.attrs["frame_interval"]), []
     for quantity, k in parameters(states):
-        if quantity in ("slow_share", "occupancy"):
+        if is_share := quantity in ("slow_share", "occupancy"):
             values = next(odds)
         elif quantity == "leaving_rate":
             values = -np.log(draws["dwell_time"].to_numpy()[:, k].clip(1e-12, 1e12))
         else:
             values = np.log(draws[quantity].to_numpy()[:, k].clip(1e-12))
-        mean, error = values.mean(), max(values.std(), _LEAST_ERROR)
-        if quantity not in ("slow_share", "occupancy") and not seen[k]:
+        mean, error, is_bound = values.mean(), max(values.std(), _LEAST_ERROR), False
+        if not (is_share or seen[k]):
             error = UNMEASURED
-        elif quantity == "D":
+        elif quantity == "leaving_rate":
+            mean, error, is_bound = without_prior_exits(mean, error, len(states) - 1)
+        elif quantity == "D" and not (is_bound := unresolved[k]):
             mean, error = without_prior(mean, error, np.log(states[k]["D"]), states[k]["log_D_sd"])
-        found.append((mean, error))
-    estimate, errors = np.array(found).T
-    return estimate, errors
+        found.append((mean, error, is_bound))
+    columns = map(np.array, zip(*found, strict=True))
+    return dict(zip(("estimate", "error", "is_bound"), columns, strict=True))
+
+
+def without_prior_exits(mean: float, sd: float, prior_exits: int) -> tuple[float, float, bool]:
+    """The same as ``without_prior`` for a log rate, and whether it is only a bound.
+
+    The posterior is read as a gamma distribution, whose shape counts the exits. The prior adds one
+    to each other state.
+    """
+    exits = sd**-2 - prior_exits
+    if exits < MIN_EXITS:
+        return mean, sd, True
+    return mean + np.log(exits * sd**2), exits**-0.5, False
 
 
 def without_prior(

@@ -13,7 +13,8 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-SLOW_BELOW = 0.1  # µm²/s
+from nobias_ppl.tracks.states.quantities import SLOW_BELOW, apparent_D, slow_and_mobile
+
 LEVEL = 0.05
 
 
@@ -50,21 +51,14 @@ def cell_quantities(
 
     A quantity is left out if it is undefined in most draws, like the mobile D of a fixed cell.
     """
-    D = draws["D"].transpose("sample", "state").to_numpy()
     moves = draws["transition_matrix"].transpose("sample", "state", "to_state").to_numpy()
-    is_mobile = slow_below <= D
-    slow, mobile = shares * ~is_mobile, shares * is_mobile
+    is_mobile = slow_below <= apparent_D(draws)
+    slow, values = shares * ~is_mobile, slow_and_mobile(draws, shares, slow_below)
     released = np.einsum("sj,sjk,sk->s", slow, moves, is_mobile)
     with np.errstate(invalid="ignore"):
-        values = {
-            "slow_share": slow.sum(axis=1) / shares.sum(axis=1),
-            "mean_D": (shares * D).sum(axis=1).clip(1e-12),
-            # Geometric, so that a few wrong links in a very fast state weigh little.
-            "mobile_D": np.exp((mobile * np.log(D.clip(slow_below))).sum(1) / mobile.sum(1)),
-            "release_rate": released / slow.sum(axis=1) / frame_interval,
-        }
+        values["release_rate"] = released / slow.sum(axis=1) / frame_interval
     defined = {name: value[np.isfinite(value)] for name, value in values.items()}
-    return {name: value for name, value in defined.items() if 2 * len(value) > len(D)}
+    return {name: value for name, value in defined.items() if 2 * len(value) > len(shares)}
 
 
 @dataclass(frozen=True)

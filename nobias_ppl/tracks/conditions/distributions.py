@@ -5,6 +5,7 @@ import xarray as xr
 from scipy.special import ndtr
 
 from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.states.quantities import apparent_D
 
 D_EDGES = np.logspace(-6, 4, 201)
 JUMP_EDGES = np.logspace(-4, 3, 113)
@@ -15,11 +16,6 @@ _SPOTS = 1500
 
 def middles(edges: np.ndarray) -> np.ndarray:
     return np.sqrt(edges[1:] * edges[:-1])
-
-
-def apparent_D(draws: xr.Dataset) -> np.ndarray:
-    """(sample, state) the MSD at 0.1 s, read as Brownian."""
-    return draws.get("apparent_D", draws["D"]).to_numpy()
 
 
 def spectrum(draws: xr.Dataset, shares: np.ndarray) -> np.ndarray:

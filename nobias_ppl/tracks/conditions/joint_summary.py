@@ -36,7 +36,8 @@ def joint_summary(posterior: xr.Dataset, cells: xr.Dataset) -> dict[str, Any]:
 
 def _typical_cell(values: Values, cells: xr.Dataset) -> dict[str, Any]:
     mobile = np.flatnonzero(~cells["slow"].data).tolist()
-    shares, log_D = (np.array([values[q, k].draws for k in mobile]) for q in ("occupancy", "D"))
+    shares = np.array([values["occupancy", k].draws for k in mobile])
+    log_D = np.array([values.get(("apparent_D", k), values["D", k]).draws for k in mobile])
     return {
         "slow_share": interval(values["slow_share", None].draws),
         "mobile_D": interval(np.average(log_D, 0, shares), True) if len(mobile) else None,
@@ -52,6 +53,7 @@ def _state(values: Values, k: int, cells: xr.Dataset) -> dict[str, Any]:
     if state["D_is_upper_bound"]:
         state["D"]["lower"] = 0.0
     state |= {q: interval(values[q, k].draws, True) if (q, k) in values else None for q in _SHAPES}
+    state["apparent_D"] = interval(values.get(("apparent_D", k), D).draws, True)
     state["spread"] = dict(zip(("mean", "lower", "upper"), _range(cells["spread"]), strict=True))
     state["occupancy"] = interval(values["occupancy", k].draws)
     state["dwell_time"] = dict.fromkeys(("mean", "lower", "upper"))
@@ -60,7 +62,7 @@ def _state(values: Values, k: int, cells: xr.Dataset) -> dict[str, Any]:
     state["dwell_time_is_lower_bound"] = rate is None or rate.is_bound or not rate.n_cells
     if state["dwell_time_is_lower_bound"]:
         state["dwell_time"]["upper"] = None
-    return state | {"n_switches": float(cells["n_switches"].sum())}
+    return state | {"n_switches": round(float(cells["n_switches"].sum()))}
 
 
 def _range(values: xr.DataArray) -> tuple[float, float, float]:

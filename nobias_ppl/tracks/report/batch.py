@@ -35,7 +35,7 @@ def batch_content(idata: xr.DataTree, summary: Summary) -> Content:
         figures += [plot(summary, pictured) for plot in draw]
     if joint:
         items: list[str | Table | Plot] = [_state_table(joint)]
-        if effects := joint["effects"]:
+        if effects := [e for e in joint["effects"] if not _is_the_slow_share(e, joint)]:
             labels = [_effect_name(effect, joint) for effect in effects]
             names = [row["condition"] for row in joint["conditions"]]
             items.append(plots.effect_plot(effects, labels, names))
@@ -157,10 +157,11 @@ def batch_tables(summary: Summary) -> list[Table]:
         if not _is_the_slow_share(e, joint)
     ]
     caption = (
-        "Each 95% interval stands alone. If nothing differed, the bound fraction would be called "
-        "changed in at most about 1 experiment in 20, and any of the other rows in 1 more."
+        "Each 95% interval stands alone, while the verdicts allow for the number of questions. If "
+        "nothing differed, the bound fraction would be called changed in at most about 1 "
+        "experiment in 20, and any of the other quantities in 1 more."
     )
-    header = ["Comparison", "Quantity", "Change", "Adjusted p", "Changed"]
+    header = ["Comparison", "Quantity", "Change", "Adjusted p", "Verdict"]
     return [typical, Table(header, effects, caption)][: 1 + bool(effects)]
 
 
@@ -175,7 +176,8 @@ def _change(effect: Summary) -> str:
 def _declared(test: Summary) -> list[str]:
     if (p_value := test["p_adjusted"]) is None:
         return ["–", "not tested"]
-    return ["< 0.001" if p_value < 0.001 else number(p_value, 2), "yes" if test["shift"] else "no"]
+    shown = "< 0.001" if p_value < 0.001 else number(p_value, 2)
+    return [shown, "changed" if test["shift"] else "not shown to change"]
 
 
 def _state_table(joint: Summary) -> Table:
@@ -222,7 +224,7 @@ def _t_test_tables(summary: Summary) -> list[Table]:
             swatches=True,
         ),
         Table(
-            ["Comparison", "Quantity", "Change", "Adjusted p", "Changed"],
+            ["Comparison", "Quantity", "Change", "Adjusted p", "Verdict"],
             tests,
             "Differences, or factors (×). Each 95% interval stands alone, while the p-values are "
             "adjusted for the whole table.",

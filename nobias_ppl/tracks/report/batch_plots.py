@@ -17,7 +17,7 @@ from nobias_ppl.tracks.conditions.distributions import occupied
 type Summary = dict[str, Any]
 
 _MAP_ROWS, _MAP_COLUMNS = 6, 5
-_BOUND, _FREE = "#1c2430", "#f0a35e"
+_BOUND, _FREE = "#1c2430", "#5fc4b0"
 
 
 def _names(summary: Summary) -> list[str]:
@@ -94,7 +94,7 @@ def spectrum_plot(summary: Summary, pictured: xr.Dataset) -> Plot:
     )
     plot = _overlay("spectrum", pictured["spectrum"], groups, _names(summary), caption)
     axes = plot.figure.axes[0]
-    axes.set(xlabel="D (µm²/s)", ylabel="Fraction in a decade of D")
+    axes.set(xlabel="D (µm²/s)", ylabel="Density (per decade)")
     axes.axvline(summary["settings"]["slow_below"], color="0.4", linestyle="--", linewidth=0.8)
     return plot
 
@@ -109,7 +109,7 @@ def jump_plot(summary: Summary, pictured: xr.Dataset) -> Plot:
         "cells, and thin lines single cells. Compare only lines with the same frame interval."
     )
     plot = _overlay("jump_lengths", pictured["jumps"], groups, _names(summary), caption)
-    plot.figure.axes[0].set(xlabel="Jump length (µm)", ylabel="Fraction in a decade of length")
+    plot.figure.axes[0].set(xlabel="Jump length (µm)", ylabel="Density (per decade)")
     return plot
 
 

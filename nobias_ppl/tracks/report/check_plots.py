@@ -1,108 +1,125 @@
-"""Figures that set the data beside the model's predictions, so that misfit shows."""
+"""Figures of a fit's group ``checks``: the tracks, beside tracks that the fitted model draws."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+import xarray as xr
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
 
-from nobias_ppl.page.content import Plot, color, new_figure, number
-from nobias_ppl.tracks.states.predictive import (
-    StepLaw,
-    Steps,
-    observed_correlation,
-    predict_jumps,
-    predicted_correlation,
-)
-
-_JUMP_LAGS = (1, 2, 4)
-_CORRELATION_LAGS = np.arange(1, 6)
-_PREDICTED_JUMPS = 100_000
-_MIN_JUMPS = 20
+from nobias_ppl.page.chain_plots import CHAIN_COLORS
+from nobias_ppl.page.content import Plot, Table, color, estimate, new_figure, number
+from nobias_ppl.tracks.report.wording import motion_words
 
 
-def _independent(law: StepLaw) -> bool:
-    return not (law.noise.any() or law.covariance.any())
-
-
-def jump_plot(law: StepLaw, steps: Steps) -> Plot:
-    lags = [lag for lag in _JUMP_LAGS if lag == 1 or len(steps.runs(lag)) >= _MIN_JUMPS]
-    rng, numbers = np.random.default_rng(0), []
-    figure = new_figure(min(9.0, 4.5 * len(lags)), 3.2)
-    panels = figure.subplots(1, len(lags), sharey=True, squeeze=False)[0]
-    for axes, lag in zip(panels, lags, strict=True):
-        observed = np.linalg.norm(steps.jumps(steps.runs(lag), lag), axis=1)
-        jumps, first_states = predict_jumps(law, steps, lag, _PREDICTED_JUMPS, rng)
-        predicted = np.linalg.norm(jumps, axis=1)
-        if lag == 1:
-            low, high = np.quantile(np.append(observed, predicted).clip(min=1e-9), [0.004, 0.9995])
-            bins = int(np.clip(np.sqrt(len(observed)), 10, 40))
-            edges = np.geomspace(low, 2.5 * high, bins + 1)
-            middles = np.sqrt(edges[1:] * edges[:-1])
-        shares = np.histogram(observed, edges)[0] / len(observed)
-        axes.stairs(shares, edges, fill=True, color="#cfd5dd", label="Observed")
-        parts = [
-            np.histogram(predicted[first_states == state], edges)[0] / len(predicted)
-            for state in range(law.variance.shape[1])
+def verdict_table(fit_check: dict[str, Any]) -> Table:
+    rows = [
+        [
+            check["description"].removeprefix("the ").capitalize()
+            + " (µm)" * check["name"].startswith("jump"),
+            number(check["observed"]),
+            estimate(check["predicted"]),
+            "passed" if check["passed"] else "FAILED",
         ]
-        axes.plot(middles, sum(parts), color="black", linewidth=1.4, label="Predicted", zorder=3)
-        for state, part in enumerate(parts if len(parts) > 1 else []):
-            axes.plot(middles, part, color=color(state), linewidth=1, label=f"State {state}")
-        columns = {"lag": lag, "length": middles, "observed": shares, "predicted": sum(parts)}
-        numbers.append(pd.DataFrame(columns | {f"state_{k}": x for k, x in enumerate(parts)}))
-        milliseconds = number(1000 * lag * steps.tracks.frame_interval)
-        title = f"{lag} frame{'s' * (lag > 1)} ({milliseconds} ms), {len(observed):,} jumps"
-        axes.set(xscale="log", xlabel="Jump length (µm)", title=title)
-    panels[0].set_ylabel("Share of jumps")
-    panels[0].yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    panels[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
+        for check in fit_check["checks"]
+    ]
     caption = (
-        "Jump lengths. The black line should follow the grey bars at every lag; a coloured line is "
-        "its part that starts in one state. If observed jumps fall short as the lag grows, motion "
-        "is confined or fast molecules leave the focal plane. If they run beyond, motion is "
-        "directed or the sample drifts."
+        "A prediction has the range of 95% of the simulated data sets. A check fails only if it "
+        "lies far outside that range, and the difference is large enough to matter."
     )
-    if _independent(law):
-        caption += " This fit takes steps as independent, so blur and noise also show as misfit."
+    return Table(["Check", "Observed", "Predicted", "Verdict"], rows, caption)
+
+
+def jump_plot(checks: xr.Dataset, frame_interval: float) -> Plot | None:
+    if not checks.sizes["jump_lag"]:
+        return None
+    figure, share, numbers = new_figure(height=3.3), checks["probability"].data, []
+    curves, ratios = figure.subplots(1, 2)
+    for index, lag in enumerate(checks["jump_lag"].data):
+        observed, replicates = checks["observed_jumps"][index], checks["predicted_jumps"][:, index]
+        lower, middle, upper = np.quantile(replicates, [0.025, 0.5, 0.975], axis=0)
+        shade, label = CHAIN_COLORS[index], f"{number(1000 * lag * frame_interval)} ms"
+        curves.plot(observed, share, ".", color=shade, markersize=4)
+        curves.plot(middle, share, color=shade, linewidth=1, label=label)
+        ratios.fill_between(share, lower / middle, upper / middle, color=shade, alpha=0.12, lw=0)
+        ratios.plot(share, observed / middle, ".", color=shade, markersize=4)
+        columns = {"lag": lag, "fraction": share, "observed": observed.data, "predicted": middle}
+        numbers.append(pd.DataFrame(columns | {"lower": lower, "upper": upper}))
+    curves.set(xscale="log", xlabel="Jump length (µm)", ylabel="Jumps up to this length")
+    curves.yaxis.set_major_formatter(PercentFormatter(1))
+    curves.legend(title="Lag")
+    ratios.axhline(1, color="0.4", linewidth=0.8)
+    ratios.set(xlabel="Percentile of the jumps", ylabel="Observed / predicted length")
+    ratios.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+    caption = (
+        "Jump lengths at several lags. On the left, the observed points should follow the "
+        "predicted lines. On the right, they should mostly stay in the band of their colour, which "
+        "holds 95% of the simulated data sets. Jumps that fall short as the lag grows suggest "
+        "confinement, and jumps that run beyond suggest directed motion or drift."
+    )
     return Plot("jump_lengths", figure, caption, pd.concat(numbers))
 
 
-def correlation_plot(law: StepLaw, steps: Steps) -> Plot | None:
-    """None if the tracks are too short to pair any state's steps."""
-    found = np.array([observed_correlation(steps, lag) for lag in _CORRELATION_LAGS.tolist()])
-    if np.isnan(found[:, 0]).all():
+def correlation_plot(checks: xr.Dataset) -> Plot | None:
+    turns = checks.isel(check=checks["statistic"].data == "step_correlation")
+    if not turns.sizes["check"]:
         return None
-    predicted = np.outer(_CORRELATION_LAGS == 1, predicted_correlation(law, steps))
-    count = predicted.shape[1]
-    rows = math.ceil(count / 5)
-    columns = math.ceil(count / rows)
-    figure = new_figure(min(9.0, 1.5 + 3 * columns), 0.5 + 2.2 * rows)
-    panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
-    for state, axes in enumerate(panels.flat):
-        if state >= count:
-            axes.remove()
-            continue
-        axes.plot(_CORRELATION_LAGS, predicted[:, state], "k--", linewidth=1, label="Predicted")
-        axes.errorbar(
-            _CORRELATION_LAGS, found[:, 0, state], 1.96 * found[:, 1, state], fmt="o",
-            markersize=4, color=color(state), label="Observed, with 95% interval",
-        )  # fmt: skip
-        few = " (too few pairs)" if np.isnan(found[:, 0, state]).all() else ""
-        axes.set(title=f"State {state}{few}", xlabel="Lag (frames)", xticks=_CORRELATION_LAGS)
-    for axes in panels[:, 0]:
-        axes.set_ylabel("Correlation of steps")
-    low, high = panels[0, 0].get_ylim()
-    panels[0, 0].set_ylim(min(low, -0.2), max(high, 0.2))
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    lower, middle, upper = np.quantile(turns["predicted"], [0.025, 0.5, 0.975], axis=0)
+    figure, lags = new_figure(5.5, 2.4), turns["frames"].data
+    axes = figure.subplots()
+    axes.vlines(lags, lower, upper, color="#cfd5dd", linewidth=12, label="Predicted (95%)")
+    axes.plot(lags, turns["observed"], "ko", markersize=4, label="Observed")
+    axes.axhline(0, color="0.4", linewidth=0.8, zorder=0)
+    axes.set(xlabel="Lag (frames)", ylabel="Mean cosine of the angle", xticks=lags, xmargin=0.15)
+    figure.legend(loc="outside right upper")
     caption = (
-        "Step autocorrelation in each state. Localization error pulls lag 1 toward −0.5, and "
-        "motion blur pushes it toward 0.25. Brownian motion has none from lag 2 on: negative "
-        "values there point to confinement or subdiffusion, positive ones to directed motion."
+        "The correlation of the directions of two steps. Localization error makes lag 1 negative, "
+        "and motion blur positive. From lag 2 on, negative values point to confinement or "
+        "subdiffusion, and positive ones to directed motion."
     )
-    if _independent(law):
-        caption += " This fit takes steps as independent, so it predicts none at lag 1 either."
-    lag, state_of = np.indices(predicted.shape).reshape(2, -1)
-    numbers = {"state": state_of, "lag": _CORRELATION_LAGS[lag], "predicted": predicted.ravel()}
-    numbers |= {"observed": found[:, 0].ravel(), "standard_error": found[:, 1].ravel()}
+    numbers = {"lag": lags, "observed": turns["observed"].data, "predicted": middle}
+    numbers |= {"lower": lower, "upper": upper}
     return Plot("step_correlation", figure, caption, pd.DataFrame(numbers))
+
+
+def msd_plot(checks: xr.Dataset, draws: xr.Dataset, states: list[dict[str, Any]]) -> Plot | None:
+    """None if no state has enough runs of steps."""
+    if not np.isfinite(checks["observed_msd"]).any():
+        return None
+    times, count = checks["msd_lag"].data * draws.attrs["frame_interval"], len(states)
+    rows = math.ceil(count / 4)
+    columns = math.ceil(count / rows)
+    figure, numbers = new_figure(min(9.0, 1.5 + 3.2 * columns), 0.5 + 2.5 * rows), []
+    true = draws["msd"].median("sample").sel(lag=draws["lag"] <= 1.001 * times.max())
+    for k, state in enumerate(states):
+        axes = figure.add_subplot(rows, columns, k + 1)
+        observed = checks["observed_msd"].data[k]
+        replicates = pd.DataFrame(checks["predicted_msd"].data[:, k])
+        lower, mean, upper = replicates.agg(["min", "mean", "max"]).to_numpy()
+        axes.fill_between(times, lower, upper, color=color(k), alpha=0.25, linewidth=0)
+        axes.plot(times, mean, color=color(k))
+        axes.plot(times, observed, "ko", markersize=4)
+        axes.plot([0, *true["lag"].data], [0, *true.data[k]], "--", color="0.4", linewidth=1)
+        axes.set(title=f"State {k}: {motion_words(state)}", xlabel="Lag (s)")
+        axes.set(xlim=(0, None), ylim=(0, None), ylabel="" if k % columns else "MSD (µm²)")
+        axes.locator_params(nbins=5)
+        values = {"state": k, "lag": times, "observed": observed, "predicted": mean}
+        values |= {"lower": lower, "upper": upper}
+        values["without_camera"] = np.interp(times, true["lag"], true.data[k])
+        numbers.append(pd.DataFrame(values))
+    marks = [
+        Line2D([], [], color="black", marker="o", markersize=4, linestyle=""),
+        Line2D([], [], color=color(0)),
+        Line2D([], [], color="0.4", linestyle="--", linewidth=1),
+    ]
+    labels = ["Observed", "Predicted", "True motion, without noise or blur"]
+    figure.legend(marks, labels, loc="outside lower center", ncols=3)
+    caption = (
+        "Each state's mean squared displacement (MSD) along one axis, over the runs of steps that "
+        "were assigned to it. The points should follow the coloured line, which comes from "
+        "simulated tracks that were assigned in the same way. The band is the range of those "
+        "simulations."
+    )
+    return Plot("msd", figure, caption, pd.concat(numbers))

@@ -7,24 +7,23 @@ import xarray as xr
 
 from nobias_ppl.page.chain_plots import chain_plots
 from nobias_ppl.page.content import Content, Highlight, Plot, Section, Table, estimate, number
-from nobias_ppl.tracks.conditions.comparison import SLOW_BELOW, cell_quantities
-from nobias_ppl.tracks.conditions.distributions import apparent_D
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.report import state_plots, wording
-from nobias_ppl.tracks.report.check_plots import correlation_plot, jump_plot
+from nobias_ppl.tracks.report import brownian_checks, check_plots, state_plots, wording
 from nobias_ppl.tracks.report.methods import methods
 from nobias_ppl.tracks.report.references import cited_in
 from nobias_ppl.tracks.report.track_map import density_plot, track_plot
 from nobias_ppl.tracks.states.draws import state_draws
 from nobias_ppl.tracks.states.predictive import Steps, step_law
+from nobias_ppl.tracks.states.quantities import SLOW_BELOW, apparent_D, slow_and_mobile
 from nobias_ppl.tracks.states.summary import estimate as summarize_draws
 
 type Summary = dict[str, Any]
+type Item = str | Table | Plot
 
 
 def track_content(idata: xr.DataTree, summary: Summary) -> Content:
     draws, steps = state_draws(idata), Steps.from_fit(idata)
-    states, law = summary["states"], step_law(idata, steps)
+    states = summary["states"]
     slow_below = summary["settings"].get("slow_below", SLOW_BELOW)
     if len(states) > 1:
         cloud = state_plots.cloud_plot(draws, [state["D_is_upper_bound"] for state in states])
@@ -37,15 +36,14 @@ def track_content(idata: xr.DataTree, summary: Summary) -> Content:
     ]
     if len(states) > 1:
         sections.append(Section("Switching", _switching(draws, summary, steps.tracks)))
-    checks = [jump_plot(law, steps), correlation_plot(law, steps)]
     counts = idata["sample_stats"]["n_states"].to_numpy()
     chains = [
         state_plots.count_plot(counts, summary["n_states_posterior"]),
         *chain_plots(_followed(idata["states"].to_dataset())),
     ]
     sections += [
-        Section("Does the model fit?", [plot for plot in checks if plot is not None]),
-        Section("Kinds of motion", _kinds(states)),
+        Section("Kinds of motion", _kinds(idata, draws, states)),
+        Section("Does the model fit?", [*_checks(idata, summary, steps), *_prices(summary)]),
         Section("Did the chains converge?", chains, folded=summary["converged"]),
     ]
     paragraph = methods(summary, steps)
@@ -67,7 +65,9 @@ def _answer(summary: Summary, steps: Steps) -> str:
     return (
         f"The {len(steps.points):,} steps of {owners:,} track{'s' * (owners != 1)} show "
         f"{count} diffusive state{'s' * (count != 1)}, with probability "
-        f"{'above 0.99' if chance > 0.99 else f'{chance:.2f}'}."
+        f"{_probability(chance)}."
+        + " The model passes its checks."
+        * bool((summary.get("fit_check") or {}).get("passed"))
     )
 
 
@@ -76,8 +76,8 @@ def _highlights(summary: Summary, draws: xr.Dataset, slow_below: float) -> list[
     if "slow_share" in summary:
         of_molecules = "occupancy_corrected" in states[0]
     else:  # format 1
-        values = cell_quantities(draws, draws["occupancy"].to_numpy(), 1.0, slow_below)
-        overall = {name: summarize_draws(x) for name, x in values.items()}
+        values = slow_and_mobile(draws, draws["occupancy"].to_numpy(), slow_below)
+        overall = {name: summarize_draws(x) for name, x in values.items() if np.isfinite(x).all()}
     label = f"Bound fraction of {'molecules' if of_molecules else 'observed time'}"
     found = [wording.highlight(label, overall["slow_share"], "%", 100)]
     if overall.get("mobile_D"):
@@ -158,21 +158,79 @@ def _rate_table(summary: Summary) -> Table:
     return Table(header, rows, caption, swatches=True)
 
 
-def _kinds(states: list[Summary]) -> list[str | Plot]:
+def _kinds(idata: xr.DataTree, draws: xr.Dataset, states: list[Summary]) -> list[Item]:
+    items: list[Item | None] = []
+    if "motion" in states[0]:
+        items.append(_motion_table(states))
+    if "checks" in idata.children:
+        items.append(check_plots.msd_plot(idata["checks"].to_dataset(), draws, states))
     if "diffusion_type" not in states[0]:
-        return [
-            "The states were not classified, so each is taken to be Brownian. To classify them, "
-            "install the extra rnn and fit without --no-classify."
+        return [*filter(None, items), "The neural network was not asked for a second opinion."]
+    if "motion" not in states[0]:
+        exponents = [
+            f"{state['alpha']:.2f} in state {index}"
+            for index, state in enumerate(states)
+            if state["alpha"] is not None and state["diffusion_type"] != "undetermined"
         ]
-    exponents = [
-        f"{state['alpha']:.2f} in state {index}"
-        for index, state in enumerate(states)
-        if state["alpha"] is not None and state["diffusion_type"] != "undetermined"
+        if exponents:
+            items.append(f"The exponent α is {', '.join(exponents)}. Brownian motion has α = 1.")
+    items += [f"State {k}: {s['type_note']}" for k, s in enumerate(states) if s["type_note"]]
+    return [*filter(None, items), state_plots.type_plot(states)]
+
+
+def _motion_table(states: list[Summary]) -> Table:
+    rows = [
+        [
+            str(k),
+            state["motion"].replace("brownian", "Brownian"),
+            _probability(state["motion_probabilities"][state["motion"]]),
+            wording.motion_parameters(state),
+            estimate(state["spread"]) if state["spread"]["lower"] else "none shown",
+        ]
+        for k, state in enumerate(states)
     ]
-    items: list[str | Plot] = [state_plots.type_plot(states)]
-    if exponents:
-        items.append(f"The exponent α is {', '.join(exponents)}. Brownian motion has α = 1.")
-    return items + [f"State {k}: {s['type_note']}" for k, s in enumerate(states) if s["type_note"]]
+    header = ["State", "Kind", "Probability", "Parameters", "Spread of log D"]
+    caption = (
+        "Each state's most probable kind of motion, with 95% intervals. The spread is the standard "
+        "deviation of the natural logarithm of D between the state's molecules."
+    )
+    return Table(header, rows, caption, swatches=True)
+
+
+def _probability(chance: float) -> str:
+    return "above 0.99" if chance > 0.99 else f"{chance:.2f}"
+
+
+def _checks(idata: xr.DataTree, summary: Summary, steps: Steps) -> list[Item]:
+    if "checks" not in idata.children:
+        law = step_law(idata, steps)
+        plots = [
+            brownian_checks.jump_plot(law, steps),
+            brownian_checks.correlation_plot(law, steps),
+        ]
+        return [*filter(None, plots)]
+    checks, interval = idata["checks"].to_dataset(), steps.tracks.frame_interval
+    if not checks.sizes["check"]:
+        return ["The tracks are too few for a check."]
+    plots = [check_plots.jump_plot(checks, interval), check_plots.correlation_plot(checks)]
+    return [check_plots.verdict_table(summary["fit_check"]), *filter(None, plots)]
+
+
+def _prices(summary: Summary) -> list[Item]:
+    if not (rows := summary.get("count_by_price")):
+        return []
+    counts = [f"{row['n_states']}{' or more' * row['or_more']}" for row in rows]
+    text = (
+        "No model fits real tracks exactly, so one more state must improve the fit by a set price. "
+        + (
+            "Here the number of states stays the same over a wide range of prices."
+            if len(set(counts)) == 1
+            else "Here the number of states depends on that price, so treat it with care."
+        )
+    )
+    header = ["Price of a state (log odds)", *(number(row["price"], 2) for row in rows)]
+    caption = "The middle price was used. These counts rest on approximate evidence."
+    return [text, Table(header, [["Number of states", *counts]], caption)]
 
 
 def _followed(states: xr.Dataset) -> dict[str, np.ndarray]:

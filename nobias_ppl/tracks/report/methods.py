@@ -6,6 +6,14 @@ import numpy as np
 
 from nobias_ppl.page.content import number
 from nobias_ppl.tracks.states.predictive import Steps
+from nobias_ppl.tracks.states.quantities import SLOW_BELOW
+
+_MOTIONS = {
+    "brownian": "Brownian",
+    "fractional": "fractional Brownian",
+    "confined": "confined",
+    "directed": "directed",
+}
 
 
 def methods(summary: dict[str, Any], steps: Steps) -> str:
@@ -31,13 +39,24 @@ def methods(summary: dict[str, Any], steps: Steps) -> str:
             f"Occupancies were corrected for the loss of molecules from a {depth:g} µm focal slab "
             "(Hansen et al. 2018)."
         )
-    if "diffusion_type" in summary["states"][0]:
+    if "slow_share" in summary:
         sentences.append(
-            "Each state's type of diffusion was assigned from its unbroken segments by a recurrent "
-            "neural network trained on simulated Brownian motion, fractional Brownian motion, "
-            "continuous-time random walks and Lévy walks."
+            "A state was counted as bound if its mean squared displacement at 0.1 s was below that "
+            f"of diffusion at {settings.get('slow_below', SLOW_BELOW):g} µm²/s."
         )
-    return " ".join(sentences)
+    if check := summary.get("fit_check"):
+        sentences.append(
+            "The fit was compared with tracks simulated from its posterior, and "
+            f"{'passed' if check['passed'] else 'failed'} that check."
+        )
+    if "diffusion_type" in (first := summary["states"][0]):
+        sentences.append(
+            "Each state's unbroken segments were also classified by a recurrent neural network "
+            "that was trained on simulated Brownian motion, fractional Brownian motion, "
+            + "confined diffusion, " * ("confined" in first["type_probabilities"])
+            + "continuous-time random walks and Lévy walks."
+        )
+    return " ".join(filter(None, sentences))
 
 
 def _paper(settings: dict[str, Any]) -> list[str]:
@@ -67,15 +86,33 @@ def _camera(summary: dict[str, Any], steps: Steps) -> list[str]:
         blur = "the exposure was inferred"
     else:
         blur = f"the exposure was fixed at {number(1000 * exposure)} ms"
-    return [
+    sentences = [
         f"Molecules were taken to switch between at most {settings['max_states']} states of "
-        f"{'anisotropic' if settings['anisotropic'] else 'isotropic'} diffusion, in a hidden "
-        "Markov model with sticky hierarchical Dirichlet priors (Fox et al. 2011) and an inferred "
-        "number of states, after NOBIAS (Chen et al. 2021).",
+        f"{'anisotropic' if settings['anisotropic'] else 'isotropic'} motion, in a hidden Markov "
+        "model with sticky hierarchical Dirichlet priors (Fox et al. 2011) and an inferred number "
+        "of states, after NOBIAS (Chen et al. 2021).",
         "The likelihood allowed for motion blur and localization error (Berglund 2010), missing "
         "frames and wrong links.",
         f"The localization error was {noise}, and {blur}.",
     ]
+    if "motion" in summary["states"][0]:
+        sentences[1:1] = _physics(summary)
+    return sentences
+
+
+def _physics(summary: dict[str, Any]) -> list[str]:
+    allowed = np.ravel(summary["settings"].get("motion") or list(_MOTIONS)).tolist()
+    *others, last = (words for name, words in _MOTIONS.items() if name in allowed)
+    kinds = f"inferred to be {', '.join(others)} or {last}" if others else f"taken to be {last}"
+    sentences = [
+        f"Each state's motion was {kinds}.",
+        "The model allowed the diffusion coefficient to differ between molecules, the localization "
+        "error to differ between spots, and single spots to be strays.",
+    ]
+    if summary["bleaching_rate"]:
+        slab = " and of loss from the focal plane" * bool(summary["focal_depth"])
+        sentences.append(f"The ends of tracks were modelled as the result of bleaching{slab}.")
+    return sentences
 
 
 def _sampling(summary: dict[str, Any]) -> str:

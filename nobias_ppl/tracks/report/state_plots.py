@@ -18,7 +18,7 @@ from nobias_ppl.tracks.conditions import distributions
 _CLOUD_POINTS = 800
 _TRACE_POINTS = 1000
 _MAX_ARROWS = 14
-_TYPE_COLORS = ("#d9dee5", "#8d99ae", "#4a5568", "#1c2430")
+_TYPE_COLORS = ("#d9dee5", "#8d99ae", "#4a5568", "#1c2430", "#b8a88a")
 
 
 def spectrum_plot(draws: xr.Dataset, slow_below: float) -> Plot:
@@ -37,7 +37,7 @@ def spectrum_plot(draws: xr.Dataset, slow_below: float) -> Plot:
         )
     axes.plot(D, density.sum(axis=0), color="black", linewidth=1)
     axes.axvline(slow_below, color="0.4", linestyle="--", linewidth=0.8)
-    axes.set(xscale="log", xlabel="D (µm²/s)", ylabel="Fraction in a decade of D", ylim=(0, None))
+    axes.set(xscale="log", xlabel="D (µm²/s)", ylabel="Density (per decade)", ylim=(0, None))
     figure.legend(loc="outside right upper")
     caption = (
         "The spectrum of D. A peak's area is its state's fraction, and its width holds both the "
@@ -230,8 +230,8 @@ def type_plot(states: Sequence[Mapping[str, Any]]) -> Plot:
     figure.legend(loc="outside right upper")
     caption = (
         "BM is Brownian motion, FBM fractional Brownian motion, CTRW a continuous-time random "
-        "walk and LW a Lévy walk. The network knows only these four: it calls confined motion "
-        "FBM, and particles that stick CTRW."
+        "walk and LW a Lévy walk. The network knows only the types in the legend, and gives any "
+        "other motion the nearest of them."
     )
     numbers = [{"state": k} | state["type_probabilities"] for k, state in enumerate(states)]
     return Plot("diffusion_types", figure, caption, pd.DataFrame(numbers))

@@ -24,6 +24,17 @@ def motion_words(state: State) -> str:
             return str(other)
 
 
+def motion_parameters(state: State) -> str:
+    match state["motion"]:
+        case "confined":
+            return f"radius {estimate(state['radius'], 1000)} nm; D is that inside the corral"
+        case "directed":
+            return f"speed {estimate(state['speed'])} µm/s; D is the diffusive part"
+        case "fractional":
+            return f"α = {estimate(state['exponent'])}, K = {estimate(state['K'])} µm²/s^α"
+    return "–"
+
+
 def coefficient(state: State, name: str = "D") -> str:
     if state["D_is_upper_bound"]:
         return f"below {number(state[name]['upper'], 2)}"

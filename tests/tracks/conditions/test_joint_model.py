@@ -14,6 +14,7 @@ from nobias_ppl.tracks.conditions.cell_estimates import (
     occupancies,
     stack_cells,
     without_prior,
+    without_prior_exits,
 )
 from nobias_ppl.tracks.conditions.effects import joint_effects, step_down
 from nobias_ppl.tracks.conditions.joint_design import Design, baseline_centre, median_sd
@@ -196,6 +197,10 @@ def test_a_cells_prior_is_divided_out():
     precision = 1 / 0.5**2 + 1 / 0.8**2
     posterior = (2 / 0.5**2 - 1 / 0.8**2) / precision, precision**-0.5
     assert without_prior(*posterior, -1, 0.8) == pytest.approx((2, 0.5))
+    # Eight exits in four seconds, and two from the prior.
+    found = without_prior_exits(np.log(10 / 4), 10**-0.5, 2)
+    assert found == pytest.approx((np.log(8 / 4), 8**-0.5, False))
+    assert without_prior_exits(np.log(3 / 4), 3**-0.5, 2)[2]
 
 
 def test_a_state_that_a_cell_lacks_says_nothing_of_its_rate_or_D():
@@ -206,7 +211,7 @@ def test_a_state_that_a_cell_lacks_says_nothing_of_its_rate_or_D():
         "dwell_time": rng.lognormal(0, 0.5, (500, 2)),
     }
     draws = xr.Dataset({name: (("sample", "state"), x) for name, x in values.items()})
-    _, error = normal_likelihood(draws, STATES, 3000)
+    error = normal_likelihood(draws.assign_attrs(frame_interval=0.01), STATES, 3000)["error"]
     assert (error == UNMEASURED).tolist() == [False, True, True, False, False]
 
 
