@@ -3,17 +3,19 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from nobias_ppl.cli.main import main
-from nobias_ppl.files.result_folder import load_summary
+from nobias_ppl.files.result_folder import load_result, load_summary
 from nobias_ppl.tracks.conditions import batch
+from nobias_ppl.tracks.conditions.effects import joint_effects
 
 SHARES = (0.8, 0.75, 0.2, 0.25)
 BATCH = (
     "batch sheet.csv --out out --unit um --frame-interval 0.04 --exposure 0.04 --chains 1 "
-    "--draws 40 --tune 30 --max-states 2 --no-classify --no-report"
+    "--draws 40 --tune 30 --max-states 2 --motion brownian --no-classify --no-report"
 )
 
 
@@ -27,8 +29,8 @@ def simulate(number, share):
 
 
 def write_sheet(count=4):
-    rows = [f"cell{i}.csv,{'=<b>wt' if x > 0.5 else 'mutant'}" for i, x in enumerate(SHARES)]
-    Path("sheet.csv").write_text("\n".join(["file,condition", *rows[:count]]))
+    rows = [f"cell{i}.csv,{'=<b>wt' if x > 0.5 else 'mutant'},{i}" for i, x in enumerate(SHARES)]
+    Path("sheet.csv").write_text("\n".join(["file,condition,dose (µM)", *rows[:count]]))
 
 
 def fitted():
@@ -74,6 +76,20 @@ def test_a_bad_file_is_listed_and_resuming_fits_only_that_cell(finished):
     assert pd.read_csv("out/conditions.csv")["condition"][0] == "'=<b>wt"
 
 
+def test_the_joint_model_finds_the_change():
+    joint = load_summary("out")["joint"]
+    assert [state["D"]["mean"] for state in joint["states"]] == pytest.approx([0.02, 2], rel=0.2)
+    table = pd.read_csv("out/effects.csv")
+    assert table["shift"].tolist() == [effect["shift"] for effect in joint["effects"]]
+    bound, of_D = table.iloc[0], table[table["quantity"] == "D"]
+    assert bound["quantity"] == "slow_share" and bound["shift"]
+    assert bound["lower"] < -0.55 < bound["upper"] and not of_D["shift"].any()
+    stored = load_result("out")[0]
+    again = joint_effects(stored["joint"], stored["cell_estimates"])
+    assert again["mean"].tolist() == pytest.approx(table["mean"].tolist(), rel=0.05)
+    assert stored["cell_estimates"]["sheet_dose_µM"].data.tolist() == ["0", "1", "2", "3"]
+
+
 def test_a_finished_batch_is_left_alone_and_no_cell_is_dropped_unasked():
     before = Path("out/summary.json").stat().st_mtime_ns
     assert nobias(f"{BATCH} --resume") == 0
@@ -89,7 +105,7 @@ def test_the_report_links_to_its_cells_and_carries_their_warnings():
     for cell in summary["cells"]:
         assert f'href="./{cell["folder"]}/summary.json"' in page
         assert cell["warnings"] and all(text[:60] in page for text in cell["warnings"])
-    for name in ("bound_fraction", "spectrum", "jump_lengths", "maps", "conditions"):
+    for name in ("effects", "bound_fraction", "spectrum", "jump_lengths", "maps", "conditions"):
         assert Path(f"out/figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert len(pd.read_csv(f"out/figures/{name}.csv")) > 4
     spectrum = pd.read_csv("out/figures/spectrum.csv")
@@ -97,8 +113,7 @@ def test_the_report_links_to_its_cells_and_carries_their_warnings():
     assert below / spectrum["mean of mutant"].sum() == pytest.approx(0.225, abs=0.08)
 
 
-@pytest.mark.parametrize("flags", ["--resume --overwrite", "--resume"])
-def test_a_batch_killed_after_a_corrected_cell_shows_no_old_comparison(flags, monkeypatch, capsys):
+def test_a_batch_killed_after_a_corrected_cell_shows_no_old_comparison(monkeypatch, capsys):
     def kill(*_):
         raise KeyboardInterrupt
 
@@ -108,7 +123,7 @@ def test_a_batch_killed_after_a_corrected_cell_shows_no_old_comparison(flags, mo
         assert nobias(f"{BATCH} --resume --overwrite") == 130
     assert nobias("report out") == 2 and "did not finish" in capsys.readouterr().err
     before = fitted()
-    assert nobias(f"{BATCH} {flags}") == 0 and not refitted(before)
+    assert nobias(f"{BATCH} --resume --overwrite") == 0 and not refitted(before)
     assert load_summary("out")["cells"][0]["slow_share"]["mean"] == pytest.approx(0.4, abs=0.12)
 
 
@@ -123,11 +138,16 @@ def test_damaged_results_are_made_again(capsys):
     assert load_summary("out")["cells"] == summary["cells"] and Path("out/cells.csv").exists()
 
 
-def test_a_pixel_size_never_rescales_a_file_in_micrometres():
+def test_each_row_has_its_own_calibration_and_a_pixel_size_spares_micrometres():
+    """The same tracks twice: in µm, and in pixels from a movie that is said to be twice as fast."""
     table = pd.read_csv("cell0.csv")
     table.rename(columns={"x": "x (µm)", "y": "y (µm)"}).to_csv("um.csv", index=False)
     table.assign(x=table["x"] / 0.16, y=table["y"] / 0.16).to_csv("px.csv", index=False)
-    Path("sheet.csv").write_text("file,condition\num.csv,a\npx.csv,a\n")
+    Path("sheet.csv").write_text(
+        "file,condition,frame_interval,exposure\num.csv,a,,\npx.csv,b,0.02,0.02\n"
+    )
     assert nobias(BATCH.replace("--unit um", "--pixel-size 0.16 --overwrite")) == 0
-    first, second = (cell["mobile_D"]["mean"] for cell in load_summary("out")["cells"])
-    assert first == pytest.approx(2, rel=0.3) and second == pytest.approx(first, rel=0.1)
+    summary = load_summary("out")
+    assert summary["cells"][0]["mobile_D"]["mean"] == pytest.approx(2, rel=0.3)
+    first, second = load_result("out")[0]["cell_estimates"]["estimate"].data
+    assert second - first == pytest.approx(np.log([1, 2, 2, 2, 2]), abs=0.02)

@@ -129,7 +129,7 @@ def fit_batch(
             raise InputError("No cell could be fitted.\n  " + "\n  ".join(failed.values()))
         # Cells are read back from their folders, so that a resumed batch gives the same numbers.
         fitted = [load_cell(cell.row, run.out, slow_below) for cell in cells]
-        estimates, unshared = None, []
+        estimates, unshared = None, list[str]()
         if fitting.get("model", "camera") == "camera":
             estimates, unshared = _fit_shared_states(cells, fitted, slow_below, run)
         summary, idata, tables = summarize_batch(fitted, estimates, failed, settings, seed)

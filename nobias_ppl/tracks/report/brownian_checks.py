@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nobias_ppl.page.content import Plot, color, new_figure, number
-from nobias_ppl.tracks.states.predictive import (
+from nobias_ppl.tracks.report.predictive import (
     StepLaw,
     Steps,
     observed_correlation,

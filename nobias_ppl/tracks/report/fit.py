@@ -10,10 +10,10 @@ from nobias_ppl.page.content import Content, Highlight, Plot, Section, Table, es
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.report import brownian_checks, check_plots, state_plots, wording
 from nobias_ppl.tracks.report.methods import methods
+from nobias_ppl.tracks.report.predictive import Steps, step_law
 from nobias_ppl.tracks.report.references import cited_in
 from nobias_ppl.tracks.report.track_map import density_plot, track_plot
 from nobias_ppl.tracks.states.draws import state_draws
-from nobias_ppl.tracks.states.predictive import Steps, step_law
 from nobias_ppl.tracks.states.quantities import SLOW_BELOW, apparent_D, slow_and_mobile
 from nobias_ppl.tracks.states.summary import estimate as summarize_draws
 

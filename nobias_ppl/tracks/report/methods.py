@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nobias_ppl.page.content import number
-from nobias_ppl.tracks.states.predictive import Steps
+from nobias_ppl.tracks.report.predictive import Steps
 from nobias_ppl.tracks.states.quantities import SLOW_BELOW
 
 _MOTIONS = {

@@ -14,7 +14,7 @@ from nobias_ppl.files.result_folder import load_result, load_summary
 distributed = pytest.importorskip("distributed")
 OPTIONS = (
     "--unit um --frame-interval 0.04 --seed 3 --chains 2 --cores 1 --draws 40 --tune 40 "
-    "--no-classify --no-report"
+    "--max-states 2 --motion brownian --no-classify --no-report"
 )
 
 
@@ -83,5 +83,6 @@ def test_killing_a_busy_worker_loses_no_cell(cluster):
     assert nobias(f"batch sheet.csv --out near {OPTIONS}") == 0
     far, near = load_summary("far"), load_summary("near")
     assert len(far["cells"]) == 4 and far["comparisons"] == near["comparisons"]
+    assert far["joint"]["effects"] and far["joint"] == near["joint"]
     for cell in far["cells"]:
         assert_same_fit(Path("far", cell["folder"]), Path("near", cell["folder"]))

@@ -6,11 +6,11 @@ import xarray as xr
 
 from nobias_ppl import FORMAT_VERSION
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
-from nobias_ppl.tracks.states.draws import Components, report_states
+from nobias_ppl.tracks.states.alignment import dwell_times, single_switch_rates
 
 
 def known_fit(D, *, model="camera", chains=2, draws=40, **simulation):
-    """Simulated tracks under a posterior that sits on their truth, so nothing is sampled."""
+    """Simulated tracks under a posterior of format 1 that sits on their truth."""
     error = simulation.setdefault("localization_error", 0.02)
     tracks, truth = simulate_tracks(D, random_seed=1, **simulation)
     rng, count, interval = np.random.default_rng(2), len(truth.D), tracks.frame_interval
@@ -22,11 +22,19 @@ def known_fit(D, *, model="camera", chains=2, draws=40, **simulation):
     D, frames = around(truth.D_axes), around([truth.occupancy * len(tracks.steps)])
     transition = around(truth.transition_matrix)
     transition /= transition.sum(axis=-1, keepdims=True)
-    shared = {"localization_error": around(error), "exposure": around(tracks.exposure)}
-    shared["outlier_share"] = around(0)
-    components = Components(D, D, frames, transition, {}, shared if model == "camera" else {})
+    rates = single_switch_rates(transition.reshape(-1, count, count), interval)
     by_axis = bool(np.ptp(truth.D_axes, axis=1).any())
-    states, stats = report_states(components, interval, by_axis)
+    values = {"D": D.mean(axis=-1), "occupancy": frames[:, :, 0] / frames.sum(axis=-1)}
+    values |= {f"D_{'xyz'[axis]}": D[..., axis] for axis in range(by_axis * tracks.dims)}
+    values |= {"transition_matrix": transition, "rate": rates.reshape(transition.shape)}
+    values["dwell_time"] = dwell_times(rates).reshape(chains, draws, count)
+    values |= dict.fromkeys(("source", "membership", "uncounted_share"), around(0))
+    if model == "camera":
+        values |= {"localization_error": around(error), "exposure": around(tracks.exposure)}
+        values["outlier_share"] = around(0)
+    dims = ("chain", "draw", "state", "to_state")
+    states = xr.Dataset({name: (dims[: x.ndim], x) for name, x in values.items()})
+    stats = xr.Dataset({"n_states": (dims[:2], np.full((chains, draws), count))})
     steps = {
         "probability": (("step", "state"), np.eye(count)[truth.state[tracks.steps]]),
         "point": ("step", tracks.steps),

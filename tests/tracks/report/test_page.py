@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from defusedxml import ElementTree
 
@@ -14,6 +15,8 @@ from nobias_ppl.page.content import estimate, new_figure, number
 from nobias_ppl.page.style import report_style, save_figure
 from nobias_ppl.reports import write_report
 from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.fit import fit_tracks
+from nobias_ppl.tracks.simulate.switching import simulate_tracks
 from nobias_ppl.tracks.states.summary import summary_dict
 
 NAME = '<script>alert("x")</script> $\\frac{$ & {{ 7*7 }} 細胞.csv'
@@ -46,6 +49,7 @@ def result(known_fit, tmp_path_factory):
     tracks = dataclasses.replace(Tracks.from_dataset(idata["tracks"]), notes=(f"Read {NAME}.",))
     idata["tracks"] = tracks.to_dataset()
     summary = summary_dict(idata) | {"warnings": [f"Mind {NAME}."]}
+    del summary["slow_share"], summary["mobile_D"]
     for state, kind in zip(summary["states"], ("FBM", "BM", "undetermined"), strict=True):
         state |= {
             "diffusion_type": kind,
@@ -73,7 +77,8 @@ def test_the_page_is_self_contained_and_has_every_figure(result):
 
 def test_the_answer_and_warnings_come_first(result):
     text, summary = Page(result).text, json.loads((result / "summary.json").read_text())
-    parts = ["3 diffusive states", "Mind ", estimate(summary["states"][0]["D"]) + " *", "Read <"]
+    parts = ["3 diffusive states", "Mind ", "Bound fraction", "Free D"]
+    parts += [estimate(summary["states"][0]["D"]) + " *", "Read <"]
     parts += ["State 2: Too few segments.", "exposure was fixed at 40 ms", "seed 77"]
     places = [text.index(part) for part in parts]
     assert places == sorted(places)
@@ -136,6 +141,33 @@ def test_unusual_unconverged_fits(known_fit, tmp_path, D, options, wanted, phras
     text = Page(tmp_path).text
     assert figures(tmp_path) == ALWAYS | wanted
     assert text.index("The chains did not converge") < text.index(phrase)
+
+
+def test_a_fit_with_kinds_of_motion(tmp_path):
+    tracks, _ = simulate_tracks(
+        [0.25, 1.0],
+        radius=[0.12, None],
+        n_tracks=150,
+        n_steps=20,
+        frame_interval=0.01,
+        random_seed=1,
+    )
+    states = [{"motion": "confined", "D": 0.2, "radius": 0.1}, {"D": 1.0}]
+    idata = fit_tracks(tracks, states=states, chains=1, draws=40, tune=10, random_seed=1)
+    idata.attrs["converged"] = 1
+    idata["checks"]["observed"][0] *= 1.5
+    summary = summary_dict(idata) | provenance(idata)
+    write_report(tmp_path, idata, summary)
+    page = Page(tmp_path)
+    radius = number(1000 * summary["states"][0]["radius"]["mean"], 2)
+    parts = ["The fit check failed", "Bound fraction", f"confined to {radius} nm", "FAILED"]
+    places = [page.text.index(part) for part in [*parts, "Berglund 2010. Statistics"]]
+    assert places == sorted(places) and "details" in page.tags
+    assert figures(tmp_path, ".csv") == figures(tmp_path) > {"msd", "jump_lengths"}
+    msd = pd.read_csv(tmp_path / "figures" / "msd.csv")
+    np.testing.assert_allclose(msd["observed"], msd["predicted"], rtol=0.25)
+    free = msd[msd["state"] == 1]
+    np.testing.assert_allclose(free["without_camera"], 2 * free["lag"], rtol=0.15)
 
 
 def test_numbers_keep_three_digits():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
-from nobias_ppl.tracks.states.predictive import (
+from nobias_ppl.tracks.report.predictive import (
     Steps,
     observed_correlation,
     predict_jumps,

@@ -97,7 +97,7 @@ def step_law(idata: xr.DataTree, steps: Steps) -> StepLaw:
         noise=draws["localization_error"].to_numpy() ** 2,
         transition=transition,
         wrong_share=draws["outlier_share"].to_numpy(),
-        wrong_variance=float(idata["components"].get("wrong_scale", 0 * draws["D"]).median()) ** 2,
+        wrong_variance=float(idata["components"]["wrong_scale"].median()) ** 2,
     )
 
 
