@@ -152,7 +152,9 @@ def _step(
         from nobias_ppl.tracks.camera.sampler.step import CameraStep
 
         built = camera_model(tracks, **options)
-        step = CameraStep(model=built, named_states=bool(options["states"]))
+        kinds = [state.get("motion") for state in options["states"] or ()]
+        form = repr((options["motion"], kinds, tracks.dims, options["anisotropic"]))
+        step = CameraStep(model=built, named_states=bool(kinds), reuse=form)
         # The states speak for these, and some are idle while their effect is switched off.
         step.unmonitored = tuple(variable.name for variable in built.free_RVs)
         return step

@@ -30,7 +30,7 @@ def state_price(n_links: int) -> float:
     No model fits many tracks exactly, and the evidence for a state that only absorbs misfit grows
     in proportion to the data. So the price does too, but only once there are many links.
     """
-    return float(np.log(3) + _GAIN_PER_LINK * n_links**2 / (n_links + _CROSSOVER))
+    return float(np.log(10) + _GAIN_PER_LINK * n_links**2 / (n_links + _CROSSOVER))
 
 
 def camera_model(

@@ -416,12 +416,12 @@ def settle(
 
 
 def _student(
-    levels: Levels, noise_share: Number, square: Number, dims: int
+    levels: Levels, priors: Any, noise_share: Number, square: Number, dims: int
 ) -> tuple[Number, Number, Number, Levels]:
     """A link whose variance is as uncertain as the levels are.
 
     Returns its density relative to the normal's peak, 1 / its degrees of freedom, the factor on its
-    scale matrix, and the levels that it leaves.
+    scale matrix, and the levels that it leaves. ``priors`` are their variances before any link.
     """
     shares = 1 - noise_share, noise_share
     pulls = [share * level.variance for share, level in zip(shares, levels, strict=True)]
@@ -439,7 +439,11 @@ def _student(
     if dims == 3:
         height, expected = height * (1 + tail), expected + 2 * tail / (1 + tail)
     density = height * _decay(-0.5 * (1 / tail + dims) * surprise)
-    shift, learnt = (surprise - expected) / doubt, dims / (2 + (1 + dims) * doubt)
+    shift = surprise - expected
+    # Under a log-normal prior, a link that raises the level also says more about it.
+    width = _dot(priors, [share * share for share in shares]) + 1e-6
+    information = np.maximum(dims + 2 * shift / width, 0)
+    shift, learnt = shift / doubt, information / (2 + information * doubt)
     updated = (
         Level(level.mean + pull * shift, level.variance - pull * pull * learnt)
         for level, pull in zip(levels, pulls, strict=True)
@@ -525,6 +529,7 @@ def stay(
     ending: Number,
     remembered: Level | None,
     drift: tuple[Number, Number] | None,
+    priors: tuple[Number, Number] | None,
 ) -> Result:
     """The term in which the molecule stays, collapsed with those that enter into one belief.
 
@@ -551,7 +556,7 @@ def stay(
     if levels:
         parts = zip(noises, precisions, residuals, strict=True)
         noise_share = np.minimum(sum(sum(n) * h * (len(r) / dims) for n, h, r in parts), 1)
-        density, tail, stretch, levels = _student(levels, noise_share, square, dims)
+        density, tail, stretch, levels = _student(levels, priors, noise_share, square, dims)
     else:
         density, tail, stretch = _decay(-0.5 * square), 0, 1
     prior = belief.weight * chance

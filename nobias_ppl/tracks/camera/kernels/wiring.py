@@ -186,7 +186,8 @@ def _step(
             arguments = entry, feeds, link, passing, law.groups, levels, chance
             entry, feeds = call(f.settle, *arguments, terms=[(source, j, role)])
         arguments = total, entry, feeds, link, toward(carry.beliefs[j], j, j), law, own.stay
-        arguments += own.ending, carry.remembered[j], table.drift
+        priors = table.level_variances and (table.level_variances[j], spot_variance)
+        arguments += own.ending, carry.remembered[j], table.drift, priors
         belief, total = call(f.stay, *arguments, terms=[(j, j, STAY)])
         beliefs.append(belief)
 

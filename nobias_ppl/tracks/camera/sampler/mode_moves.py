@@ -1,6 +1,7 @@
 """The moves that use sketches of the modes (samplers/camera.md, section 5)."""
 
 from math import lgamma
+from operator import ne
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,14 @@ def matching(target: Target, sketches: list[Sketch], state: State) -> list[Sketc
     return [sketch for sketch in sketches if sketch["key"] == key]
 
 
+def nearest(target: Target, sketches: list[Sketch], state: State) -> list[Sketch]:
+    """The sketches of these states, or else the one of this count that differs in fewest choices."""
+    key = target.key(state)
+    alike = [sketch for sketch in sketches if sketch["key"][0] == state.n]
+    exact = [sketch for sketch in alike if sketch["key"] == key]
+    return exact or sorted(alike, key=lambda sketch: sum(map(ne, sketch["key"], key)))[:1]
+
+
 def _log_shares(sketches: list[Sketch], x: np.ndarray) -> np.ndarray:
     """How well each of several sketches, of the same states, accounts for ``x``."""
     if len(sketches) == 1:
@@ -71,17 +80,22 @@ def hamiltonian(
     reference: Reference,
     rng: np.random.Generator,
     tuning: tuple[float, float] = (0, 0),
+    moving: bool = True,
 ) -> Trajectory:
     """One trajectory in a sketch of the current mode. ``tuning`` is a rate and a wanted acceptance.
 
-    The sketch is an auxiliary variable, so its conditional probability enters the ratio.
+    The sketch is an auxiliary variable, so its conditional probability enters the ratio. Unless
+    ``moving``, the trajectory has no length, and only gives an energy.
     """
-    sketches = matching(target, sketches, state) or [
+    sketches = nearest(target, sketches, state) or [
         rough_sketch(target, state, reference, float(np.exp(rng.uniform(-2, 0))))
     ]
     shares = _log_shares(sketches, state.x)
     index = _pick(shares, rng)
     sketch = sketches[index]
+    if not moving:
+        z, log_jacobian = whiten(sketch, state.x)
+        return Trajectory(state, np.nan, rng.gamma(len(z) / 2) - state.log_density + log_jacobian, False)
     here = there = locate(target, sketch, state)
     if here is None or not len(here.z):
         return Trajectory(state, 0.0, -state.log_density, False)
@@ -99,7 +113,7 @@ def hamiltonian(
         momentum += size / 2 * there.gradient
     end = np.inf if there is None else momentum @ momentum / 2 - there.log_density
     error = float(np.nan_to_num(end - start, nan=np.inf))
-    if usual:
+    if usual and sketch["key"] == target.key(state):
         change = np.exp(tuning[0] * (np.exp(min(0, -error)) - tuning[1]))
         sketch["step_size"] = min(max(float(sketch["step_size"] * change), 1e-3), 1.5)
     if there is None or not there.state.is_sorted:
@@ -182,7 +196,7 @@ def _log_choice(chosen: Sketch, current: Sketch) -> float:
 
 def redraw(target: Target, state: State, sketches: list[Sketch], rng: np.random.Generator) -> State:
     """An independent proposal from a sketch of the current mode, which needs no gradient."""
-    own = matching(target, sketches, state)
+    own = nearest(target, sketches, state)
     if not own:
         return state
     shares = _log_shares(own, state.x)

@@ -23,6 +23,7 @@ from nobias_ppl.tracks.camera.sampler.target import State, Target
 
 _KEEP = 4.5
 """How far below the best log-evidence a mode is still sketched."""
+_KEEP_COUNT = 7.0
 _EXPLORE = 2.5
 _SAME_GROUND = 12.0
 """A change is taken to gain as much again from a mode within this many nats."""
@@ -245,7 +246,7 @@ def _explore(
         ):
             continue
         # Fewer parameters free some volume, but seldom more than a few nats each.
-        slack = 8 * n if state.n < n else 8 if label[0] == "choose" else 2
+        slack = 8 * n if state.n < n else 6 if label[0] == "choose" else 3
         level = mode.peak.state.log_density + relief * (n - state.n) + best - mode.log_evidence
         reached = attempt(state, level - _KEEP - slack)
         last_tried[label], gains[n, *label] = turn, (mode.log_evidence, reached - mode.log_evidence)
@@ -334,6 +335,9 @@ def search(
             "priors and any msd there, or give other initvals."
         )
     kept = [m for m in modes if m.log_evidence > modes[0].log_evidence - _KEEP][:_MAX_SKETCHES]
+    # Each plausible count needs one, since it has many minor modes and blind jumps are slow.
+    for mode in (m for m in modes if m.log_evidence > modes[0].log_evidence - _KEEP_COUNT):
+        kept += [mode] * all(mode.peak.state.n != other.peak.state.n for other in kept)
     # Flattened, so that a mode whose evidence was underrated is still proposed.
     log_weights = np.array([0.6 * mode.log_evidence for mode in kept])
     log_weights -= np.logaddexp.reduce(log_weights)

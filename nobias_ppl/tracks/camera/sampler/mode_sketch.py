@@ -39,6 +39,7 @@ class Sketch(TypedDict):
     log_evidence: float
     log_weight: float
     step_size: float
+    redraw_rate: float
 
 
 class Position(NamedTuple):
@@ -118,6 +119,7 @@ def _sketch(target: Target, peak: Peak, bend: np.ndarray, logistic: np.ndarray) 
         "log_evidence": 0.0,
         "log_weight": 0.0,
         "step_size": 0.7,
+        "redraw_rate": 0.4,
     }
     y, log_slope, _ = _straighten(sketch, state.x)
     return _reshaped(sketch, y, covariance * np.exp(log_slope + log_slope[:, None]))
@@ -128,8 +130,7 @@ def rough_sketch(target: Target, state: State, reference: Reference, step_size: 
     scale = np.full(len(state.x), (1 + target.n_links / (50 * state.n**2)) ** -0.5)
     scale[target.columns[: state.n]] = (1 + target.n_links / (4 * state.n)) ** -0.5
     scale[: target.n_values] = np.minimum(scale[: target.n_values], reference["scale"])
-    active = np.ones(len(scale), bool)
-    active[target.columns[state.n :]] = False
+    active = target.in_use(state)
     origin = State(state.slots, state.choices, np.zeros(len(scale)))
     peak = Peak(origin, active, np.diag(scale[active] ** 2))
     sketch = _sketch(target, peak, 0 * scale[active], np.zeros(active.sum(), bool))

@@ -1,6 +1,6 @@
 """The PyMC step method of the camera model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from nobias_ppl.tracks.hdp.track_step import Record, TrackStep
 
 _SECOND_SEARCH = 20
 _FEW_LINKS = 1000
+_LEAST_TRAJECTORIES = 0.15
 
 
 class CameraStep(TrackStep):
@@ -37,10 +38,12 @@ class CameraStep(TrackStep):
         vars: the variables to own, if not all of those.
         named_states: the priors say which state is which. The search then only climbs from their
             centres, and the states are reported in the model's order.
+        reuse: a key shared by models that differ only in their ``pm.Data`` and tracks. Their steps
+            share one compiled graph, so only the newest of them may run.
     """
 
     name = "camera"
-    default_tune_steps = 30
+    default_tune_steps = 25
     first_draws = 200
     max_draws = 10_000
     stats_dtypes_shapes = {
@@ -53,6 +56,7 @@ class CameraStep(TrackStep):
         "jump_acceptance": (float, []),
         "split_merge_acceptance": (float, []),
         "birth_death_acceptance": (float, []),
+        "choice_acceptance": (float, []),
     }
 
     def __init__(
@@ -61,13 +65,14 @@ class CameraStep(TrackStep):
         *,
         model: pm.Model | None = None,
         named_states: bool = False,
+        reuse: Hashable = None,
     ) -> None:
         model = pm.modelcontext(model)
         block = Block.find(model)
         owned = self.choose(model, vars, block.needed, block.inputs)
         if not owned:
             raise UnsupportedModelError("The likelihoods read no free variable for CameraStep.")
-        self.target = target = Target(model, block, owned)
+        self.target = target = Target(model, block, owned, reuse)
         self._recorder = Recorder(target)
         super().__init__(owned, model, block.likelihoods, target.max_states, self._recorder.dims)
         self.keep_order = named_states
@@ -122,22 +127,26 @@ class CameraStep(TrackStep):
                 state, old = move(target, state, *arguments, rng), state
                 stats[f"{name}_acceptance"] += (state is not old) / times
 
+        # Where independent proposals are often accepted, they are far cheaper than a trajectory.
+        own = mode_moves.nearest(target, sketches, state)
+        rate = own[0]["redraw_rate"] if own and own[0]["key"] == target.key(state) else 0.0
+        moving = self.tune or rng.random() < max(_LEAST_TRAJECTORIES, 1.5 - 2.5 * rate)
         tuning = 0.15 * self.tune, self.target_accept
-        state, *found = mode_moves.hamiltonian(target, state, sketches, reference, rng, tuning)
+        state, *found = mode_moves.hamiltonian(target, state, sketches, reference, rng, tuning, moving)
         stats |= dict(zip(("hamiltonian_acceptance", "energy", "diverging"), found, strict=True))
-        repeat("redraw", 2, mode_moves.redraw, sketches)
-        if own := mode_moves.matching(target, sketches, state):
-            state = refresh_idle(target, state, own[0]["active"], reference, rng)
-        else:
-            unused = np.isin(np.arange(len(state.x)), target.columns[state.n :])
-            state = refresh_idle(target, state, ~unused, reference, rng)
-        repeat("jump", min(len(sketches) - 1, 4), mode_moves.jump, sketches, reference)
+        repeat("redraw", 3, mode_moves.redraw, sketches)
+        if self.tune and own and own[0]["key"] == target.key(state):
+            own[0]["redraw_rate"] += 0.1 * (stats["redraw_acceptance"] - rate)
+        active = own[0]["active"] if own else target.in_use(state)
+        state = refresh_idle(target, state, active, reference, rng)
+        repeat("jump", min(len(sketches) - 1, 2 + len(sketches) // 6), mode_moves.jump, sketches, reference)
         # Blind moves are seldom accepted once there are many links, and cost as much as any.
-        local = rng.random() < 0.1 + _FEW_LINKS / target.n_links
-        counting = int(local and target.count is not None)
-        repeat("split_merge", counting, jumps.split_or_merge, reference["centre"])
+        times = int(min(0.1 + _FEW_LINKS / target.n_links, 2) + rng.random())
+        counting = times * (target.count is not None)
+        repeat("split_merge", min(counting, 1), jumps.split_or_merge, reference["centre"])
         repeat("birth_death", counting, jumps.birth_or_death)
-        return jumps.choose_or_relabel(target, state, rng) if local else state, stats
+        repeat("choice", 3 * times, jumps.choose_or_relabel)
+        return state, stats
 
     def approximate(self, point: Point, draws: int, seed: int) -> dict[str, np.ndarray]:
         """(1, draws, ...) records drawn from the sketches of the modes, with no chain."""

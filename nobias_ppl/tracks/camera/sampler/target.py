@@ -1,8 +1,8 @@
 """The camera block of a model as a density over real vectors, one space for each state count."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from nobias_ppl.inference.model_graph import ModelFactors, Point
 from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera, Value
 from nobias_ppl.tracks.camera.likelihood import Setup
+from nobias_ppl.tracks.camera.sampler.graph_reuse import reused
 from nobias_ppl.tracks.camera.sampler.variables import Block, Packed, n_options
 from nobias_ppl.tracks.hdp import dirichlet_rows
 from nobias_ppl.tracks.hdp.block import parameters
@@ -82,7 +83,7 @@ class Target:
     HDP the states keep the model's order, since nothing says how to permute its variables.
     """
 
-    def __init__(self, model: pm.Model, block: Block, owned: list[Any]) -> None:
+    def __init__(self, model: pm.Model, block: Block, owned: list[Any], reuse: Hashable = None) -> None:
         self.block, self.count = block, block.count
         self.setups: list[Setup] = [rv.owner.op.setup for rv in block.likelihoods]
         self.data: list[PackedCamera] = [
@@ -101,13 +102,15 @@ class Target:
             for rv, setup in zip(block.likelihoods, self.setups, strict=True)
             if setup.by_link
         ]
-        self._factors = ModelFactors(
+        compile_factors = partial(
+            ModelFactors,
             model,
             owned,
             skip=[*block.rows, *block.likelihoods],
             outputs=[pt.specify_shape(pt.concatenate(flat), size), *factors],
             wrt=[*continuous, *block.rows],
         )
+        self._factors = reused(model, reuse, compile_factors) if reuse else compile_factors()
         owned_names = {model.rvs_to_values[rv].name for rv in owned}
         self._others = [name for name in self._factors.names if name not in owned_names]
 
@@ -288,6 +291,12 @@ class Target:
     def prior(self, state: State, gradient: bool = False) -> State:
         """The state, evaluated without the likelihoods."""
         return self.evaluate(state, gradient, lambda index, value: (0.0, None))
+
+    def in_use(self, state: State) -> np.ndarray:
+        """Which coordinates belong to no unused component."""
+        used = np.ones(len(state.x), bool)
+        used[self.columns[state.n :]] = False
+        return used
 
     def active(self, state: State) -> np.ndarray:
         """Which coordinates the likelihoods or the HDP read. The others have only their priors."""
