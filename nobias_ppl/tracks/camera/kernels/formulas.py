@@ -70,6 +70,7 @@ class Carry(NamedTuple):
     mean: tuple[Number, ...]  # μ: the true position less the last point, by axis
     variance: Number  # P, less its noise if there are levels
     noise: Number | None  # N: the part of P that is noise
+    slope: tuple[Number, ...]  # J: how μ moves with the molecule's level, by axis, if there is one
     modes: tuple[tuple[Number, ...], ...]  # G, by mode and axis
     cross: tuple[Number, ...]  # Y
     explained: tuple[tuple[Number, ...], ...]  # Q, its lower triangle
@@ -296,6 +297,7 @@ def restart(
 
 def switch(
     entries: tuple[Entry, ...],
+    left: Number | None,
     link: Link,
     source: Source,
     old_rates: tuple[Number, ...],
@@ -304,7 +306,10 @@ def switch(
     timings: tuple[Timing, ...],
     chances: tuple[Number, ...],
 ) -> Result:
-    """Add the terms in which the molecule switches state, each time to an entry of its own."""
+    """Add the terms in which the molecule switches state, each time to an entry of its own.
+
+    ``left`` sums the weight that leaves the source, if there are levels.
+    """
     factors, terms, added = source.factors, [], []
     level, spot = (factors.molecule, factors.spot) if factors else (1, 1)
     for entry, timing, chance in zip(entries, timings, chances, strict=True):
@@ -325,7 +330,7 @@ def switch(
         entry, term = _enter(entry, source.weight * chance, parts, entry.spot and factors)
         added.append(entry)
         terms.append(term)
-    return tuple(added), tuple(terms)
+    return (tuple(added), left and left + sum(term.weight for term in terms)), tuple(terms)
 
 
 def linger(total: Number, entry: Entry, ends: Number, ending: Number) -> Result:
@@ -451,6 +456,25 @@ def _student(
     return density, tail, stretch, Levels(*updated)
 
 
+def _learn_ratio(
+    levels: Levels, groups: Any, residuals: Any, precisions: Any, weight: Number
+) -> Levels:
+    """What the residual's direction says: the filter's gain depends on motion against noise."""
+    parts = list(zip(groups, residuals, precisions, strict=True))
+    score = weight * sum(_dot(carry.slope, r) * h for carry, r, h in parts)
+    information = sum(_dot(carry.slope, carry.slope) * h for carry, _, h in parts)
+    damping = 1 / (1 + information * (levels.molecule.variance + levels.spot.variance))
+    return Levels(
+        *(
+            Level(
+                mean + variance * damping * signed,
+                variance - variance * variance * damping * information,
+            )
+            for (mean, variance), signed in zip(levels, (score, -score), strict=True)
+        )
+    )
+
+
 def _bounded(mean: Number) -> Number:
     return np.minimum(np.maximum(mean, -_LARGEST_LEVEL), _LARGEST_LEVEL)
 
@@ -557,6 +581,9 @@ def stay(
         parts = zip(noises, precisions, residuals, strict=True)
         noise_share = np.minimum(sum(sum(n) * h * (len(r) / dims) for n, h, r in parts), 1)
         density, tail, stretch, levels = _student(levels, priors, noise_share, square, dims)
+        levels = _learn_ratio(levels, belief.groups, residuals, precisions, 1 / (1 + tail * square))
+        old = belief.levels or levels
+        change = levels.molecule.mean - old.molecule.mean - (levels.spot.mean - old.spot.mean)
     else:
         density, tail, stretch = _decay(-0.5 * square), 0, 1
     prior = belief.weight * chance
@@ -571,7 +598,11 @@ def stay(
         gain, variance, kept = _correct(
             precision, level * moments.after, level * moments.shared, *noises[index]
         )
-        own = [gain * r for r in residual]
+        own, slope = [gain * r for r in residual], []
+        if levels:
+            turn = (level * moments.shared + gain * sum(noises[index])) * precision - gain
+            slope = [turn * r - gain * j for r, j in zip(residual, carry.slope, strict=True)]
+            own = [m + change * j for m, j in zip(own, slope, strict=True)]
         mean = tuple(share * m + inverse * s for m, s in zip(own, sums.mean, strict=True))
         variance = share * (variance + _mean_product(own, own)) + inverse * sums.square
         variance = (variance - _mean_product(mean, mean)) * per_level
@@ -580,7 +611,7 @@ def stay(
         if feeds:
             staying = _Staying(residual, precision, gain, own, reaches[index], share)
             memory = _modes(carry, law, index, staying, feeds[index], inverse, mean, level)
-        carried.append(Carry(mean, variance, noise, *memory))
+        carried.append(Carry(mean, variance, noise, tuple(share * j for j in slope), *memory))
     if levels and remembered and drift and entry.spot:
         own_mean, own_variance = levels.spot
         spot_mean = share * own_mean + inverse * entry.spot.mean
@@ -604,11 +635,19 @@ def normalize(mass: Number, inverse: Number) -> Result:
     return mass * inverse + 1e-10, ()
 
 
+def add(first: Number, second: Number) -> Result:
+    return first + second, ()
+
+
 def scale(weight: Number, factor: Number) -> Result:
     return weight * factor, ()
 
 
-def remember(remembered: Level, own: Level, weight: Number) -> Result:
-    """The molecule's level in a state, whether or not it is there now."""
-    rest = 1 - weight
-    return Level(*(weight * a + rest * b for a, b in zip(own, remembered, strict=True))), ()
+def remember(
+    remembered: Level, own: Level, left: Number, inverse: Number, weight: Number
+) -> Result:
+    """The molecule's level in a state, given that it is not there now.
+
+    It has just left the state, with the level that it had there, or it was elsewhere already.
+    """
+    return _mix(own, remembered, np.minimum(left * inverse / (1.00001 - weight), 1)), ()

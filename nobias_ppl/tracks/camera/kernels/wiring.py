@@ -113,7 +113,7 @@ def _first_carry(call: _Builder, table: Coefficients, groups: Any, noise: Any) -
         triangle = tuple((zero,) * (m + 1) for m in range(modes))
         starts = call(f.begin, noise, law.groups, variances and ())
         carries = tuple(
-            f.Carry(mean, *start, (mean,) * modes, (zero,) * modes, triangle)
+            f.Carry(mean, *start, mean if variances else (), (mean,) * modes, (zero,) * modes, triangle)
             for mean, start in zip(origin, starts, strict=True)
         )
         levels = variances and f.Levels(f.Level(zero, variances[k]), f.Level(zero, variances[-1]))
@@ -156,6 +156,7 @@ def _step(
         return belief._replace(weight=call(f.scale, belief.weight, factors[i][j]))
 
     total, beliefs, strays, late = zero, [], [], []
+    left = [remembered and zero for remembered in carry.remembered]
     for j, (law, own) in enumerate(zip(table.laws, table.chances, strict=True)):
         levels, lates = sources[j].factors, range(first_late + j, pooled, n)
         arguments: Any = link, own.restart, density, wide, law.groups, spot_variance
@@ -165,7 +166,7 @@ def _step(
             arguments = toward(sources[i], i, j), rates, law.groups, levels and levels.entering
             arguments += table.timings, table.chances[i].switch[j]
             terms = [(pooled + i, target, time) for time, target in enumerate([j, *lates])]
-            entries = call(f.switch, entries, link, *arguments, terms=terms)
+            entries, left[i] = call(f.switch, entries, left[i], link, *arguments, terms=terms)
         late.append([])
         for entry in entries[1:]:
             passing, total = call(f.linger, total, entry, link.ends, own.ending)
@@ -182,6 +183,7 @@ def _step(
             arguments = total, link, plain, law.groups, going, density, wide, ending
             stray, total = call(f.go_astray, *arguments, terms=[(pooled + n + j, n + j, FOREIGN)])
             strays.append(stray)
+            left[j] = left[j] and call(f.add, left[j], stray.weight)
         for source, passing, chance, role in settling:
             arguments = entry, feeds, link, passing, law.groups, levels, chance
             entry, feeds = call(f.settle, *arguments, terms=[(source, j, role)])
@@ -197,8 +199,8 @@ def _step(
         for part in (beliefs, strays, *zip(*late, strict=True))
     ]
     remembered = (
-        old and call(f.remember, old, belief.levels.molecule, belief.weight)
-        for old, belief in zip(carry.remembered, parts[0], strict=True)
+        own.levels and call(f.remember, old, own.levels.molecule, gone, inverse, new.weight)
+        for old, own, gone, new in zip(carry.remembered, carry.beliefs, left, parts[0], strict=True)
     )
     return _Carry(parts[0], parts[1], tuple(parts[2:]), tuple(remembered)), log_likelihood
 
