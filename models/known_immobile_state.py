@@ -15,12 +15,12 @@ tracks, truth = nb.simulate_tracks(
     D=(0, 0.8), n_tracks=200, frame_interval=0.02, localization_error=0.03, random_seed=1
 )
 
-with pm.Model(coords={"component": range(L)}) as model:
+with pm.Model(coords={"slot": range(L)}) as model:
     n_states = pm.DiscreteUniform("n_components", 2, L)
-    weights = nb.StateWeights("weights", 10 * n_states, L, n_states, dims="component")
+    weights = nb.StateWeights("weights", 10 * n_states, L, n_states, dims="slot")
 
     # Component 0 is always in use, so it is the one to pin. The others are free protein.
-    mobile = pm.LogNormal("mobile_D", np.log(1), 0.7, dims="component")
+    mobile = pm.LogNormal("mobile_D", np.log(1), 0.7, dims="slot")
     D = pt.where(np.arange(L) == 0, 0, mobile)
     nb.CameraTracks(
         "steps",

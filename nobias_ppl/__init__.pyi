@@ -53,6 +53,10 @@ from .unmixing.sampler.step import ReversibleJump as ReversibleJump
 from .unmixing.simulate import simulate_mixtures as simulate_mixtures
 from .unmixing.subspace.projection import project as project
 from .unmixing.subspace.record import Subspace as Subspace
+from .tracks.conditions.shared_fits import estimate_cells as estimate_cells
+from .unmixing.fit_folder import unmix_to_folder as unmix_to_folder
+from .unmixing.integrated_mixture import IntegratedMixture as IntegratedMixture
+from .unmixing.results.summary import effect_table as effect_table
 
 __version__: str
 FORMAT_VERSION: int

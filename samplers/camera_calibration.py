@@ -1,6 +1,6 @@
 """Simulation-based calibration of the camera step.
 
-    uv run python -m samplers.camera_calibration [--bug constant|jacobian]
+    uv run python -m samplers.camera_calibration [--bug constant|jacobian|kind]
 
 It writes a rank plot beside itself, and exits with status 1 if the ranks are not uniform.
 """
@@ -13,22 +13,15 @@ import numpy as np
 import pymc as pm
 
 import nobias_ppl as nb
-from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera
-from nobias_ppl.tracks.camera.sampler import jumps, mode_proposals
+from nobias_ppl.tracks.camera.sampler import jumps, mode_moves
 from samplers.ranks import conclude
 from samplers.track_study import Study, layout
 
 QUANTITIES = (
-    "states",
-    "mean log D",
-    "fastest D",
-    "D 0",
-    "noise",
-    "exposure",
-    "staying",
-    "stickiness",
-    "correlated",
+    *("states", "mean log D", "fastest D", "D 0", "noise", "exposure", "staying", "stickiness"),
+    *("Brownian", "directed", "exponent", "speed", "uneven"),
 )
+BUGS = ("constant", "jacobian", "kind")
 
 
 def build_model(tracks):
@@ -36,7 +29,6 @@ def build_model(tracks):
         n_states = nb.StateCount("n_states", 0.3, 3)
         stickiness = pm.LogNormal("stickiness", np.log(6), 0.5)
         weights = nb.StateWeights("weights", 3 * n_states, 3, n_states)
-        correlated = pm.Bernoulli("correlated", 0.3)
         nb.CameraTracks(
             "steps",
             tracks,
@@ -44,11 +36,15 @@ def build_model(tracks):
             transition=nb.StickyTransitions("transition", weights, 4, stickiness),
             # Unequal priors, so that it matters which component a state has.
             D=pm.LogNormal("D", [-0.5, 0, 0.5], 1.2),
+            kind=pm.Categorical("kind", [0.4, 0.2, 0.2, 0.2], shape=3),
+            exponent=2 * pm.Beta("exponent", 3, 3, shape=3),
+            radius=pm.LogNormal("radius", 0.5, 0.4, shape=3),
+            speed=pm.LogNormal("speed", 0.5, 0.5, shape=3),
+            spread=0.5 * pm.Bernoulli("uneven", 0.3),
             localization_error=pm.LogNormal("noise", np.log(0.3), 0.4),
             exposure=0.5 * pm.Beta("exposure", 2, 2),
-            switch_time=0.7,
-            correlation=0.8 * correlated,
             outlier_share=0.02,
+            stray_share=0.02,
             outlier_scale=6,
         )
     return model
@@ -66,14 +62,17 @@ def quantities(values):
         values["exposure"],
         values["initial"] @ np.diag(values["transition"]),
         np.log(values["stickiness"]),
-        values["correlated"],
+        np.mean(values["kind"][used] == 0),
+        values["kind"][0] == 3,
+        values["exponent"][0],
+        np.log(values["speed"][0]),
+        values["uneven"],
     ]
     return np.round(np.array(found, float), 9)  # So that one state's "staying" ties at 1.
 
 
 def observe(step, displacement):
-    [links] = step.links
-    step.space.data = [PackedCamera(displacement, links.starts, links.span, links.noise, 0.0)]
+    step.target.data = [step.target.data[0].observing(displacement)]
 
 
 def study(n_tracks=25, n_steps=8):
@@ -82,19 +81,24 @@ def study(n_tracks=25, n_steps=8):
 
 
 def planted(bug):
-    """A wrong acceptance ratio: a jump's (2π)^(d/2) counted twice, or a split's Jacobian lost."""
+    """A wrong ratio: in a jump between counts, a split's Jacobian, or a change of kind."""
     if bug == "constant":
-        right = mode_proposals._log_proposal
-
-        def wrong(atlas, state):
-            return right(atlas, state) - len(state.x) / 2 * np.log(2 * np.pi)
-
-        return patch.object(mode_proposals, "_log_proposal", wrong)
+        right = mode_moves._log_labellings
+        return patch.object(mode_moves, "_log_labellings", lambda t, n: right(t, n) + 6 * n)
     if bug == "jacobian":
         right = jumps._log_split_ratio
-        return patch.object(
-            jumps, "_log_split_ratio", lambda *given: right(*given) - np.log(jumps.SEPARATION)
-        )
+
+        def lost(target, *given):
+            return right(target, *given) - target.columns.shape[1] * np.log(jumps.SEPARATION)
+
+        return patch.object(jumps, "_log_split_ratio", lost)
+    if bug == "kind":  # It proposes only later kinds, and does not allow for that.
+        right = jumps.chosen
+
+        def onward(state, entry, option):
+            return right(state, entry, max(option, state.choices[entry]))
+
+        return patch.object(jumps, "chosen", onward)
     return nullcontext()
 
 
@@ -102,7 +106,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--replicates", type=int, default=100)
     parser.add_argument("--thin", type=int, default=4)
-    parser.add_argument("--bug", choices=("constant", "jacobian"))
+    parser.add_argument("--bug", choices=BUGS)
     args = parser.parse_args()
     with planted(args.bug):
         found = study().ranks(args.replicates, args.thin, np.random.default_rng(0))

@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import suppress
+from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,8 @@ def run(args: argparse.Namespace) -> int:
     from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
     tracks, truth = simulate_tracks(
-        [0.02, 0.3, 4.0],
+        [0.02, 0.05, 3.0],
+        speed=[None, 3.0, None],
         n_tracks=200,
         n_steps=25,
         frame_interval=0.04,
@@ -61,10 +63,16 @@ def _print_truth(summary: dict[str, Any], truth: "TrackTruth") -> None:
     from nobias_ppl.page.content import estimate, number
 
     rows = [["states", str(len(truth.D)), str(summary["n_states"])]]
-    for name, unit in {"D": " (µm²/s)", "occupancy": "", "dwell_time": " (s)"}.items():
+    matched = summary["n_states"] == len(truth.D)
+    for index, motion in enumerate(truth.motion):
+        found = summary["states"][index].get("motion", "–") if matched else "–"
+        rows.append([f"state {index} motion", str(motion), found])
+    for name, unit in {"D": " (µm²/s)", "speed": " (µm/s)", "occupancy": "", "dwell_time": " (s)"}.items():
         for index, value in enumerate(getattr(truth, name)):
-            matched = summary["n_states"] == len(truth.D)
-            found = estimate(summary["states"][index][name]) if matched else "–"
+            if isnan(value):
+                continue
+            fitted = summary["states"][index].get(name) if matched else None
+            found = estimate(fitted) if fitted else "–"
             rows.append([f"state {index} {name.replace('_', ' ')}{unit}", number(value), found])
     if summary["localization_error"] is not None:
         found = estimate(summary["localization_error"], 1000)

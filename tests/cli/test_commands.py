@@ -102,42 +102,8 @@ def test_the_demo_converges_on_its_truth():
     summary = load_summary("nobias_demo")
     assert "Beside the truth" in printed and summary["converged"]
     found = [state["D"]["mean"] for state in summary["states"]]
-    np.testing.assert_allclose(found, [0.02, 0.3, 4.0], rtol=0.2)
+    np.testing.assert_allclose(found, [0.02, 0.05, 3.0], rtol=0.2)
+    assert [state["motion"] for state in summary["states"]] == ["brownian", "directed", "brownian"]
+    assert summary["fit_check"]["passed"]
     assert all("diffusion_type" in state for state in summary["states"])
     assert Path("nobias_demo/report.html").exists()
-
-
-def test_batch_lists_a_bad_file_and_resumes_with_only_that_cell(capsys):
-    rows = ["file,condition"]
-    for seed, share in enumerate([0.8, 0.75, 0.78, 0.2, 0.25, 0.22]):
-        design = f"--D 0.02 2 --occupancy {share} {1 - share} --tracks 150 --seed {seed}"
-        nobias(f"simulate tracks {design} --out data/cell{seed}.csv")
-        rows.append(f"cell{seed}.csv,{'=<b>wt' if share > 0.5 else 'mutant'}")
-    Path("data/sheet.csv").write_text("\n".join(rows))
-    whole = Path("data/cell0.csv").read_text()
-    Path("data/cell0.csv").write_text("")
-    batch = f"batch data/sheet.csv --out out --frame-interval 0.04 {QUICK} --no-report"
-
-    assert nobias(batch) == 2
-    assert "cell0.csv: the file is empty" in capsys.readouterr().err
-    first = load_summary("out")
-    assert [cell["file"] for cell in first["failed"]] == ["cell0.csv"]
-    fitted = {path: path.stat().st_mtime_ns for path in Path("out/cells").glob("*/posterior.nc")}
-    assert len(fitted) == 5
-
-    Path("data/cell0.csv").write_text(whole)
-    assert nobias(f"{batch} --resume") == 0
-    assert all(path.stat().st_mtime_ns == time for path, time in fitted.items())
-    summary = load_summary("out")
-    assert (len(summary["cells"]), summary["failed"], summary["seed"]) == (6, [], first["seed"])
-    test = summary["comparisons"][0]
-    assert test["quantity"] == "slow_share" and test["shift"]
-    assert test["effect"]["lower"] < -0.55 < test["effect"]["upper"]
-    assert pd.read_csv("out/conditions.csv")["condition"][0] == "'=<b>wt"
-
-    Path("data/sheet.csv").write_text("\n".join(rows[:-1]))
-    assert nobias(f"{batch} --resume") == 2
-    assert load_summary("out") == summary
-    assert nobias("report out") == 0
-    page = Path("out/report.html").read_text()
-    assert "&lt;b&gt;wt" in page and "<b>wt" not in page

@@ -1,10 +1,12 @@
-"""The rule that counts states, and their alignment across draws."""
+"""The rule that counts the states of the paper's model, and their alignment across draws."""
 
 import numpy as np
 import pytest
+import xarray as xr
+from arviz_base import dict_to_dataset
 
 from nobias_ppl.tracks.states.counting import group_components
-from nobias_ppl.tracks.states.draws import Components, report_states
+from nobias_ppl.tracks.states.draws import find_states
 
 
 def grouped(variances, frames):
@@ -23,7 +25,14 @@ def test_the_rule():
 
 
 def components(variance, frames, transition):
-    return Components(variance, variance, frames[:, :, None], transition, {}, {})
+    return {"variance": variance, "D": variance, "frames": frames[:, :, None], "transition": transition}
+
+
+def report_states(records, interval):
+    records |= {"frame_interval": np.full((*records["D"].shape[:2], 1), interval)}
+    stats = dict_to_dataset({f"component_{name}": values for name, values in records.items()})
+    idata = find_states(xr.DataTree.from_dict({"sample_stats": stats}))
+    return idata["states"].to_dataset(), idata["sample_stats"]
 
 
 def test_shuffled_and_duplicated_components_give_the_same_states():
@@ -36,7 +45,7 @@ def test_shuffled_and_duplicated_components_give_the_same_states():
     shuffled = components(
         variance[order], frames[order], transition[order[..., None], order[..., None, :]]
     )
-    states, every = report_states(shuffled, 0.1, False)
+    states, every = report_states(shuffled, 0.1)
     assert (every["n_states"] == 2).all()
     for name, expected in {
         "D": [1, (300 * 9 + 195 * 11) / 495],
@@ -52,7 +61,7 @@ def test_states_with_one_mean_D_stay_apart_by_their_axes():
         0, 0.05, (2, 50, 2, 2)
     )
     states, _ = report_states(
-        components(variance, np.full((2, 50, 2), 100), np.full((2, 50, 2, 2), 0.5)), 1, True
+        components(variance, np.full((2, 50, 2), 100), np.full((2, 50, 2, 2), 0.5)), 1
     )
     assert np.log(states["D_x"]).std(("chain", "draw")).max() == pytest.approx(0.05, abs=0.02)
 
@@ -61,7 +70,7 @@ def test_figures_condition_on_the_most_probable_count():
     variance = np.tile([[1.0], [10]], (2, 10, 1, 1))
     variance[0, :3, 1] = 1.1
     states, every = report_states(
-        components(variance, np.full((2, 10, 2), 100), np.full((2, 10, 2, 2), 0.5)), 1, False
+        components(variance, np.full((2, 10, 2), 100), np.full((2, 10, 2, 2), 0.5)), 1
     )
     assert (every["n_states"] == 1).sum() == 3
     assert states["D"].shape == (2, 10, 2)
@@ -72,7 +81,7 @@ def test_a_switch_in_progress_is_no_state():
     variance, frames = np.array([[0.001], [0.2], [4.0]]), np.array([450, 100, 450])
     transition = np.array([[0.9, 0.1, 0], [0.2, 0.2, 0.6], [0, 0.2, 0.8]])
     arrays = (np.broadcast_to(x, (1, 4, *x.shape)) for x in (variance, frames, transition))
-    states = report_states(components(*arrays), 1, False)[0].isel(chain=0, draw=0)
+    states = report_states(components(*arrays), 1)[0].isel(chain=0, draw=0)
     np.testing.assert_allclose(states["occupancy"], [0.475, 0.525])
     np.testing.assert_allclose(states["transition_matrix"], [[0.925, 0.075], [0.05, 0.95]])
     np.testing.assert_allclose(states["D"], [0.001, (450 * 4 + 100 * 0.2) / 525])

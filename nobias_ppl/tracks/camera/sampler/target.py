@@ -126,7 +126,7 @@ class Target:
         self.columns = own[:, own[0] < self.n_values]
         """(components, entries) where each component's own values are in ``x``."""
         self.choice_columns = self._choices.columns
-        self.options = self._choices.each_entry([n_options(rv) for rv in discrete])
+        self.options = self._choices.each_entry([n_options(rv) for rv in discrete]).astype(int)
         bounded = [_is_bounded(model, rv) for rv in (*continuous, *block.rows)]
         self.bounded = self._values.each_entry(bounded)[: self.n_values].astype(bool)
         """Whether a value is the logit of a variable's place between two bounds."""
