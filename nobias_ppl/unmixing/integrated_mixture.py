@@ -35,10 +35,10 @@ class Layouts:
 
     def __init__(self, subspace: Subspace, coordinates: np.ndarray) -> None:
         self.subspace, self._fixed = subspace, {}
-        for count, candidate in subspace.candidates.items():
+        for count in subspace.candidates:
             points = np.ascontiguousarray(coordinates[:, : count - 1], dtype=float)
             cloud = log_cloud(subspace, points)
-            self._fixed[count] = points, subspace.sample_noise, cloud, 1 / candidate.replicates
+            self._fixed[count] = points, subspace.sample_noise, cloud, 1 / subspace.replicates
 
     def __call__(self, count: int, *parameters: np.ndarray) -> Layout | None:
         """None if the parameters, in the order of ``IntegratedMixture``, are out of bounds."""

@@ -1,6 +1,7 @@
 """The noise, misfit and replicates that the robust model expects at one number of factors."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.stats import chi2
 
 from nobias_ppl.unmixing.kernels.vertices import VertexPrior, anchored_density
@@ -43,9 +44,6 @@ def robust_candidate(
     if sharp.any():
         wider = enclose(points[sharp], start)
         start = wider if anchored_density(wider, prior, wider.copy()) > -np.inf else start
-    copies = replicates(points / np.sqrt(noise + misfit), 1 / axes.scaling.weights)
-    # Where the matrix misfits, so may the samples' law, and no sample counts for more than half.
-    least = 1 + yields / MAX_YIELD_SD
     variance = (axes.gene_errors(n_axes) ** 2).mean()
     return Candidate(
         prior,
@@ -54,20 +52,26 @@ def robust_candidate(
             1.0, np.exp(np.log((noise + misfit) * axes.spread[:n_axes] ** 2).mean()) / variance
         ),
         misfit=misfit,
-        replicates=max(copies, least),
         yield_sd=yields,
     )
 
 
-def replicates(points: np.ndarray, noise: np.ndarray) -> float:
-    """How many samples share a typical sample's composition, itself included.
+def replicates(axes: Axes, candidate: Candidate, noise: np.ndarray) -> float:
+    """How many samples count as one, at the likeliest number of factors.
 
-    These are its neighbours within the noise, less as many as lie that near by chance, to judge by
-    twice the distance. `points` (samples, K) have the variances `noise` (samples,).
+    Replicates of a mixture are one draw from the samples' law. A sample's replicates are its
+    neighbours within the noise, less as many as lie that near by chance, to judge by twice the
+    distance. And where the matrix misfits, so does that law: each sample then counts for at most a
+    half, and all together for at most about 40.
     """
-    stride, n_axes = -(-len(points) // _COMPARED_SAMPLES), points.shape[1]
-    points, noise = points[::stride], noise[::stride]
-    squares = ((points[:, None] - points) ** 2).sum(axis=2) / (noise[:, None] + noise)
+    n_samples, n_axes = len(axes.whitened), candidate.start.shape[1]
+    if not n_axes:
+        return 1.0
+    stride = -(-n_samples // _COMPARED_SAMPLES)
+    points = axes.whitened[::stride, :n_axes] / np.sqrt(noise[:n_axes] + candidate.misfit)
+    weights = axes.scaling.weights[::stride]
+    squares = cdist(points, points, "sqeuclidean") / np.add.outer(1 / weights, 1 / weights)
     near, wide = ((squares < times * chi2.ppf(0.9, n_axes)).sum(axis=1) - 1 for times in (1, 4))
-    excess = (near - wide / 2**n_axes) / (1 - 2**-n_axes)
-    return 1 + stride * max(float(np.average(excess, weights=1 / noise)), 0.0)
+    excess = np.average(near - wide / 2**n_axes, weights=weights) / (1 - 2**-n_axes)
+    doubt = (candidate.yield_sd / MAX_YIELD_SD) ** 2 * max(1, n_samples / 40)
+    return 1 + max(stride * float(excess), doubt)

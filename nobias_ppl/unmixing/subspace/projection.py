@@ -172,6 +172,7 @@ def _assemble(
         spread=axes.spread,
         n_genes=n_genes,
         candidates=found.candidates,
+        replicates=found.replicates,
         occam=occam,
         evidence=evidence,
         samples=expression.samples,
@@ -182,7 +183,7 @@ def _assemble(
         types=knowledge.types,
         log_offset=log_offset,
         gene_map=GeneMap.of(expression, knowledge.used, axes, likely),
-        notes=knowledge.notes + found.notes,
+        notes=knowledge.notes,
         warnings=expression.warnings + found.warnings + _outliers(expression, noise),
     )
 

@@ -23,7 +23,6 @@ class Candidate:
 
     Only ``IntegratedMixture`` reads the rest:
         misfit: (K,) the variance that misfit is expected to add to each whitened coordinate.
-        replicates: how many samples share a typical composition.
         yield_sd: of the log of the signal that a unit of each factor gives.
     """
 
@@ -31,7 +30,6 @@ class Candidate:
     start: np.ndarray
     inflation: float = 1.0
     misfit: np.ndarray | float = 0.0
-    replicates: float = 1.0
     yield_sd: float = 0.0
 
 
@@ -41,14 +39,14 @@ class Reduction:
 
     Attributes:
         evidence: the spectrum's, in logs and by R.
-        strengths: of the pattern that R factors leave over, at R - 1, as a multiple of the noise.
+        strengths, replicates: as in ``Subspace``.
     """
 
     axes: Axes
     candidates: dict[int, Candidate]
     evidence: dict[int, float]
     strengths: np.ndarray = field(default_factory=lambda: np.ones(0))
-    notes: tuple[str, ...] = ()
+    replicates: float = 1.0
     warnings: tuple[str, ...] = ()
 
     @property
@@ -120,6 +118,7 @@ class Subspace:
         noise_variance: of a gene in a sample whose noise is 1, as the residuals give it.
         axis_noise: (axes,) the variance that such noise gives each whitened coordinate.
         strengths: of the pattern that R factors leave over, at R - 1, as a multiple of the noise.
+        replicates: for ``IntegratedMixture``, how many samples count as one in placing vertices.
         types: the names of the first factors, from a reference or from markers.
         log_offset: (samples,) added to log-likelihoods, to bring them near zero for ArviZ.
         gene_map: None where no matrix lies behind the subspace.
@@ -137,6 +136,7 @@ class Subspace:
     noise_variance: float
     axis_noise: np.ndarray = field(repr=False)
     strengths: tuple[float, ...] = field(default=(), repr=False)
+    replicates: float = 1.0
     types: tuple[str, ...] = ()
     log_offset: np.ndarray | float = field(default=0.0, repr=False)
     gene_map: GeneMap | None = field(default=None, repr=False)

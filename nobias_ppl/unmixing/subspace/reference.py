@@ -16,7 +16,12 @@ from nobias_ppl.unmixing.kernels.vertices import VertexPrior
 from nobias_ppl.unmixing.subspace import spectrum
 from nobias_ppl.unmixing.subspace.anchors import LEAST_ERROR, MARKERS, anchored_prior
 from nobias_ppl.unmixing.subspace.axes import NOISE_FLOOR, Axes, Scaling, principal_axes
-from nobias_ppl.unmixing.subspace.candidates import axis_noise, robust_candidate, yield_sd
+from nobias_ppl.unmixing.subspace.candidates import (
+    axis_noise,
+    replicates,
+    robust_candidate,
+    yield_sd,
+)
 from nobias_ppl.unmixing.subspace.record import Reduction
 from nobias_ppl.unmixing.subspace.simplex import lift
 from nobias_ppl.unmixing.subspace.weights import as_weights, moderated, to_unit_square, usual_scale
@@ -84,7 +89,8 @@ def reference_reduction(
         # Axes that a reference sets lean less toward the samples' own patterns than principal ones.
         pattern = excess[count - n_known] / 5
         candidates[count] = robust_candidate(axes, prior, noise, pattern, yield_sd(mismatch))
-    return Reduction(axes, candidates, evidence, strengths)
+    copies = replicates(axes, candidates[likely], noise)
+    return Reduction(axes, candidates, spectrum.steepened(evidence), strengths, copies)
 
 
 def _least_squares(

@@ -5,7 +5,12 @@ import numpy as np
 from nobias_ppl.unmixing.subspace import spectrum
 from nobias_ppl.unmixing.subspace.anchors import anchored_prior, gene_slopes, marker_prior
 from nobias_ppl.unmixing.subspace.axes import Axes, Scaling, principal_axes
-from nobias_ppl.unmixing.subspace.candidates import axis_noise, robust_candidate, yield_sd
+from nobias_ppl.unmixing.subspace.candidates import (
+    axis_noise,
+    replicates,
+    robust_candidate,
+    yield_sd,
+)
 from nobias_ppl.unmixing.subspace.record import NO_STRUCTURE, Reduction
 from nobias_ppl.unmixing.subspace.weights import refined_scaling, to_unit_square
 
@@ -49,7 +54,10 @@ def robust_reduction(
         candidates[count] = robust_candidate(axes, prior, noise, pattern, yields)
     warnings = (NO_STRUCTURE,) if by_axes.argmax() == 0 and counts[0] > 1 else ()
     patterns, edge = spectrum.above_noise(first.eigenvalues[:n_patterns], n_rows)
-    return Reduction(axes, candidates, evidence, 1 + patterns / edge, warnings=warnings)
+    copies = replicates(axes, candidates[likely + 1], noise)
+    return Reduction(
+        axes, candidates, spectrum.steepened(evidence), 1 + patterns / edge, copies, warnings
+    )
 
 
 def _favour_markers(scaling: Scaling, axes: Axes, markers: list[np.ndarray]) -> Scaling:

@@ -1,20 +1,23 @@
 """Which principal axes are factors, and which are misfit.
 
 Real matrices hold many patterns that exceed the noise and are no factors: batches, saturation,
-RNA quality. Two things tell them apart, and each has a law under either reading.
+RNA quality. Three things tell them apart, and each has a law under either reading.
 
 - The spacings: the log ratios of successive eigenvalues, less the noise. Factors are of like size,
   a wide gap follows them, and misfit then fades as a long run of ever closer patterns.
 - The response: how much the most responsive genes change along an axis.
+- The curvature: a response that is not linear makes an axis a quadratic of the earlier ones.
 
 docs/unmixing_models.md gives the laws.
 """
 
 import numpy as np
 from scipy import stats
+from scipy.spatial.distance import cdist
 
 from nobias_ppl.unmixing.subspace.axes import Axes
 from nobias_ppl.unmixing.subspace.occam import axis_gains
+from nobias_ppl.unmixing.subspace.simplex import lift
 
 _SPACINGS = 35
 # A pattern is seen if it exceeds the noise's largest eigenvalue by this part of it.
@@ -70,12 +73,23 @@ def evidence_of(axes: Axes, n_covariates: int) -> np.ndarray:
     odds += np.minimum(axis_gains(eigenvalues, n_rows, n_axes), 0) - _log(
         _MISFIT_RESPONSE, "pdf", responses
     )
+    odds -= [_curvature_odds(axes, k) for k in range(n_axes)]
     odds[:, len(sizes) :] = np.minimum(odds[:, len(sizes) :], 0) + _HIDDEN_FACTOR
     if len(sizes):
         height = np.log(sizes[:1])
         odds[:, :1] += _log(_FIRST_FACTOR, "pdf", height) - _log(_FIRST_MISFIT, "pdf", height)
     by_genes = np.log(list(_FACTOR_RESPONSES))[:, None] + odds.cumsum(axis=1)
     return _spacing_evidence(sizes, n_axes) + np.append(0, np.logaddexp.reduce(by_genes))
+
+
+def steepened(evidence: dict[int, float]) -> dict[int, float]:
+    """The evidence, falling ever faster beyond 4 nats below its best.
+
+    The model takes the samples to be normal along the axes of misfit, which they are not. Without
+    this, a simplex on those axes could win by fitting their shape.
+    """
+    best = max(evidence.values())
+    return {count: value - max(best - value - 4, 0) ** 2 for count, value in evidence.items()}
 
 
 def _spacing_evidence(sizes: np.ndarray, n_axes: int) -> np.ndarray:
@@ -103,6 +117,23 @@ def _responses(axes: Axes, n_axes: int) -> np.ndarray:
         sure = np.abs(loading) - 3 * axes.gene_errors(k + 1) / np.sqrt(len(axes.whitened))
         responses.append(np.sort(sure[high] / axes.mean[high])[-n_responsive:].mean())
     return np.clip(responses, 0.03, 2)
+
+
+def _curvature_odds(axes: Axes, k: int) -> float:
+    """The log odds of misfit, from how little of axis k a quadratic in the earlier axes leaves."""
+    stride = -(-len(axes.whitened) // 300)
+    points, roots = axes.whitened[::stride, : k + 1], np.sqrt(axes.scaling.weights[::stride])
+    # Replicates add no freedom.
+    n_mixtures = (1 / (cdist(points, points) < 0.3).sum(axis=1)).sum()
+    freedom = n_mixtures - (k + 1) * (k + 2) / 2
+    if not k or k > 6 or freedom < 2:
+        return 0.0
+    terms, (first, second) = lift(points[:, :k]), np.triu_indices(k + 1)
+    quadratic, axis = terms[:, first] * terms[:, second] * roots[:, None], points[:, k] * roots
+    left = axis - quadratic @ np.linalg.lstsq(quadratic, axis)[0]
+    share = np.clip(left @ left / (axis @ axis), 0.02, 0.99)
+    by_chance = 0.9 * stats.beta.pdf(share, freedom / 2, k * (k + 1) / 4) + 0.1 * 2 * share
+    return float(np.log1p(0.5 * stats.expon.pdf(share, scale=0.1) / by_chance))
 
 
 def _log(law: Law, function: str, values: np.ndarray) -> np.ndarray:

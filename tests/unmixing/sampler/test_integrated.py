@@ -30,9 +30,11 @@ def tiny_subspace(n_samples=4, noise=0.02, replicates=1.0):
         priors.append(anchored_prior(anchors, 0.04 * full, 0.05 * full, 0.07 * full, n_named=0))
     subspace = nb.Subspace.fixed(n_samples, 50, priors)
     for count, candidate in subspace.candidates.items():
-        subspace.candidates[count] = replace(candidate, misfit=noise, replicates=replicates)
+        subspace.candidates[count] = replace(candidate, misfit=noise)
     sample_noise = np.resize([1, 2, 0.5, 1.0], n_samples)
-    return replace(subspace, axis_noise=np.zeros(2), sample_noise=sample_noise)
+    return replace(
+        subspace, axis_noise=np.zeros(2), sample_noise=sample_noise, replicates=replicates
+    )
 
 
 def density(points, concentration, purity, cloud, noise=0.02):
