@@ -138,9 +138,10 @@ def main():
             "RMSE is that of the mean shares. Coverage and width are those of the 95% intervals, "
             f"and coverage allows {TOLERANCE}, because true shares of exactly 0 are common.",
             "## Without a reference",
-            "RMSE, coverage and width are the robust model's with R given, after the best matching "
-            "of factors to types. *R found* and *P(true R)* come from a second run with R free, and "
-            "*converged* is for the two runs. *paper* and *NMF* are RMSEs with R given. NMF is "
+            "RMSE, coverage and width are the robust model's with R given, after the best "
+            "matching of factors to types. *R found* and *P(true R)* come from a second run "
+            "with R free, and *converged* is for the two runs. *paper* and *NMF* are RMSEs with R "
+            "given. NMF is "
             "scikit-learn's, the best of 3 starts on the 10,000 highest genes.",
             "The seven cases of the first release:",
             _with_mean(results["first"]),

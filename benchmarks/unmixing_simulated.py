@@ -7,13 +7,14 @@ from matplotlib.figure import Figure
 
 import nobias_ppl as nb
 from benchmarks.common import RESULTS, markdown_table, save_page, save_results
+from benchmarks.unmixing_misfit import LAYOUTS, simulate
 from benchmarks.unmixing_peers import accuracy, best_order, nmf, rmse, vca
 
 MODELS = ("paper", "robust")
 KINDS = ("dense", "sparse")
-SIZES = ((512, 128), (2000, 42), (12_000, 267))
+SIZES = ((512, 128), (2000, 42))
 QUIET = {"scale": "linear", "progressbar": False, "cores": 1}
-# Enough for a mean and an interval. One chain starts at R = 2 and the other at 10.
+# Enough for a mean and an interval. One chain starts at the fewest factors, and one at the most.
 SHORT = {"chains": 2, "draws": 80, "tune": 30, **QUIET}
 
 
@@ -90,7 +91,7 @@ def _figure_5(fits, truth):
             axis.hist(draws[..., r].ravel(), 30, density=True, histtype="step")
             axis.axvline(truth.scores[29, r], color="red")
             axis.set(xlabel=f"Score {r + 1} of sample 30", yticks=[])
-    counts.set(xlabel="R", ylabel="Probability", xlim=(1.5, 10.5))
+    counts.set(xlabel="R", ylabel="Probability", xlim=(0.5, 10.5))
     counts.legend()
     figure.savefig(RESULTS / "unmixing_figure_5.png", dpi=80)
 
@@ -113,18 +114,49 @@ def coverage():
     rows = []
     for kind, model in itertools.product(KINDS, MODELS):
         results = []
-        for seed in range(100, 120):
+        for seed in range(100, 112):
             frame, truth = nb.simulate_mixtures(signatures=kind, random_seed=seed)
             idata = nb.unmix(frame, model=model, factors=3, random_seed=0, **SHORT)
             results.append(accuracy(idata, truth.scores))
-        errors, covered = np.transpose(results)
+        errors, covered, widths = np.transpose(results)
         rows.append(
             {
                 "signatures": kind,
                 "model": model,
                 "mean coverage": covered.mean(),
                 "lowest coverage": covered.min(),
+                "mean width": widths.mean(),
                 "mean RMSE": errors.mean(),
+            }
+        )
+    return rows
+
+
+def misfit():
+    """Seeds below 18 were used to choose the defaults."""
+    found = {layout: [] for layout in LAYOUTS}
+    for seed in range(102, 120):
+        expression, shares = simulate(seed)
+        count, options = shares.shape[1], {**SHORT, "scale": None, "random_seed": 0}
+        given = nb.unmix(expression, factors=count, **options)
+        free = nb.unmixing_summary(nb.unmix(expression, **options))
+        chance = free["n_factors_posterior"].get(str(count), 0)
+        peer = rmse(nmf(expression.values, count, max_iter=500), shares)
+        scores = accuracy(given, shares, tolerance=0.005)
+        found[LAYOUTS[seed % 3]].append((*scores, peer, free["n_factors"] == count, chance >= 0.05))
+    rows = []
+    for layout, results in found.items():
+        errors, covered, widths, peers, modes, possible = np.transpose(results)
+        rows.append(
+            {
+                "samples": layout,
+                "RMSE": errors.mean(),
+                "NMF": peers.mean(),
+                "coverage": covered.mean(),
+                "lowest coverage": covered.min(),
+                "width": widths.mean(),
+                "true R is the mode": int(modes.sum()),
+                "P(true R) ≥ 0.05": int(possible.sum()),
             }
         )
     return rows
@@ -132,7 +164,7 @@ def coverage():
 
 def main():
     parts = {"supplement": supplement(), "recovery": recovery(), "coverage": coverage()}
-    results = save_results("unmixing_simulated", parts)
+    results = save_results("unmixing_simulated", parts | {"misfit": misfit()})
     save_page(
         "unmixing_simulated",
         "Unmixing simulated matrices",
@@ -147,11 +179,18 @@ def main():
             "The supplement's chains wander between R = 2 and 4. Under the full acceptance ratio, "
             "data at 20 dB leave no doubt about R, so these do not.",
             "## Recovery of R = 2, 3, 4, 5, 6 at 20 dB",
-            "Two chains of 80 draws, one begun at R = 2 and one at 10.",
+            "Two chains of 80 draws, begun at the fewest and the most factors.",
             markdown_table(results["recovery"]),
-            "## Coverage of 90% score intervals",
-            "20 data sets of the supplement's scenario, with R given, and two chains of 80 draws.",
+            "## Coverage of 95% score intervals",
+            "12 data sets of the supplement's scenario, with R given, and two chains of 80 draws.",
             markdown_table(results["coverage"]),
+            "## Matrices that misfit",
+            "Six matrices of each layout, from seeds that played no part in choosing the defaults. "
+            "[The simulator](../unmixing_misfit.py) adds technical patterns, uneven yields, and "
+            "either uneven depth or saturation and background. The robust model has R given for "
+            "the shares and free for the last two columns, with two chains of 80 draws. Coverage "
+            "is of 95% intervals, to within 0.005.",
+            markdown_table(results["misfit"]),
         ],
     )
 

@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 import nobias_ppl as nb
 from benchmarks.common import RESULTS, markdown_table, run_measured, save_page, save_results
 
-_ROUNDS = 2
 _NMF_SCAN = """
 import sys, pandas as pd
 from benchmarks.unmixing_peers import nmf
@@ -41,7 +40,7 @@ def _write(folder, *shape):
 def _unmix(matrix, model, *options):
     out = matrix.with_suffix("")
     command = [sys.executable, "-m", "nobias_ppl", "unmix", matrix, "--out", out, "--overwrite"]
-    command += ["--scale", "linear", "--model", model, "--seed", "0", *options]
+    command += ["--scale", "linear", "--model", model, "--seed", "0", "--cores", "1", *options]
     cost = run_measured(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     summary = json.loads((out / "summary.json").read_text())
     found = {"R found": summary["n_factors"], "converged": summary["converged"]}
@@ -56,23 +55,21 @@ def converged_runs(folder):
     rows = []
     for model in ("paper", "robust"):  # fills the caches
         _unmix(_write(folder, 200, 30, 3), model, "--draws", "5")
-    for shape in ((512, 128, 3), (12_000, 267, 4), (12_000, 267, 6)):
+    for shape in ((12_000, 267, 4), (12_000, 267, 6)):
         matrix = _write(folder, *shape)
         methods = {
             "paper": partial(_unmix, matrix, "paper", "--no-report"),
-            "robust": partial(_unmix, matrix, "robust", "--no-report"),
             "robust, with its report": partial(_unmix, matrix, "robust"),
-        } | ({"NMF scan": partial(_scan, matrix)} if shape[0] > 512 else {})
-        rounds = [{name: run() for name, run in methods.items()} for _ in range(_ROUNDS)]
-        for name in methods:
-            fastest = min((found[name] for found in rounds), key=lambda row: row["CPU s"])
-            rows.append({"matrix": "{:,} × {}, R = {}".format(*shape), "method": name} | fastest)
+            "NMF scan": partial(_scan, matrix),
+        }
+        for name, run in methods.items():
+            rows.append({"matrix": "{:,} × {}, R = {}".format(*shape), "method": name} | run())
     return rows
 
 
 def growth(folder):
     rows, path = [], folder / "matrix.npy"
-    for n_genes in (7_500, 15_000, 30_000, 60_000):
+    for n_genes in (15_000, 30_000, 60_000):
         np.save(
             path, np.ascontiguousarray(nb.simulate_mixtures(n_genes, 1000, 4, random_seed=0)[0])
         )
@@ -96,10 +93,10 @@ def main():
         [
             "## Converged runs",
             "The whole of `nobias unmix` with R free, from reading the CSV to writing the results, "
-            "with warm caches and on every core. Memory is that of the largest process. The NMF "
+            "with warm caches and on one core. Compare the CPU times: wall times depend on what "
+            "else ran. The NMF "
             "scan is scikit-learn's over R = 2 to 8 with 3 starts, each stopped at its default of "
-            f"200 iterations. The methods take turns for {_ROUNDS} rounds, and each keeps its "
-            "fastest.",
+            "200 iterations.",
             markdown_table(results["converged"]),
             "## Growth with the genes",
             "`nb.unmix` on an array of 1,000 samples, with two chains of 50 draws. The genes enter "

@@ -47,8 +47,8 @@ def gene_slopes(axes: Axes, n_axes: int, counted: bool) -> Genes:
 
 def marker_prior(
     points: np.ndarray, genes: Genes, given: list[np.ndarray], misfit: float
-) -> VertexPrior:
-    """The prior of the vertices about the anchors that the best markers give.
+) -> VertexPrior | None:
+    """The prior of the vertices about the best markers' anchors, or None if they give none.
 
     Args:
         points: (samples, K), whitened.
@@ -58,10 +58,7 @@ def marker_prior(
     count = points.shape[1] + 1
     ranked = _best_markers(points, genes, given)
     if ranked is None:
-        # The axes hold no simplex of genes, so the samples' own is all that there is to go by.
-        anchors = 1.3 * enclose(points, points[vertex_components(points)])
-        wide = np.full((count, count), 0.5 / count)
-        return anchored_prior(anchors, 0 * wide, wide, wide, len(given))
+        return None
     corners = np.array([genes.slopes[markers[:MARKERS]].mean(axis=0) for markers in ranked])
     dual = np.linalg.inv(lift(corners))
     centre = dual[0]
@@ -84,6 +81,14 @@ def marker_prior(
         )
     shared, own = np.minimum([np.hypot(leak, error), error], 0.5)
     return anchored_prior(anchors, leak, shared, own, len(given))
+
+
+def vague_prior(points: np.ndarray, n_named: int) -> VertexPrior:
+    """Where the axes hold no simplex of genes, the samples' own is all that there is to go by."""
+    count = points.shape[1] + 1
+    anchors = 1.3 * enclose(points, points[vertex_components(points)])
+    wide = np.full((count, count), 0.5 / count)
+    return anchored_prior(anchors, 0 * wide, wide, wide, n_named)
 
 
 def anchored_prior(

@@ -12,11 +12,12 @@ from nobias_ppl.unmixing.subspace.simplex import tightest_simplex, vertex_compon
 from nobias_ppl.unmixing.subspace.weights import to_unit_square
 
 
-def paper_reduction(values: np.ndarray, counts: list[int]) -> Reduction:
+def paper_reduction(values: np.ndarray, counts: list[int], n_covariates: int) -> Reduction:
     n_genes, n_samples = values.shape
     even = Scaling(np.ones(n_genes), np.ones(n_samples), np.ones(n_samples))
     axes = principal_axes(values, to_unit_square(values, even), counts[-1] - 1)
-    gains = axis_gains(axes.eigenvalues, max(n_genes, n_samples - 1), counts[-1] - 1)
+    eigenvalues = axes.eigenvalues[: n_samples - 1 - n_covariates]
+    gains = axis_gains(eigenvalues, max(n_genes, n_samples - 1), counts[-1] - 1)
     evidence = {count: float(gains[: count - 1].sum()) for count in counts}
     least = max(evidence.values()) - 200
     candidates = {count: _candidate(axes, count, evidence[count] < least) for count in counts}

@@ -79,9 +79,9 @@ def subspace_of(
         return _assemble(knowledge, expression, found, -_log_fit(squares, len(values)))
     first = survey(values)
     if model == "paper":
-        found = paper_reduction(values, counts)
+        found = paper_reduction(values, counts, n_covariates)
     else:
-        found = robust_reduction(values, first, counts, knowledge.markers, depths, n_covariates)
+        found = robust_reduction(values, first, counts, knowledge)
     offset = _log_jacobian(found.axes) - _log_baseline(values, depths, first, n_covariates)
     return _assemble(knowledge, expression, found, offset)
 

@@ -24,7 +24,7 @@ from nobias_ppl.unmixing.subspace.candidates import (
 )
 from nobias_ppl.unmixing.subspace.record import Reduction
 from nobias_ppl.unmixing.subspace.simplex import lift
-from nobias_ppl.unmixing.subspace.weights import as_weights, moderated, to_unit_square, usual_scale
+from nobias_ppl.unmixing.subspace.weights import as_weights, first_axes, moderated, to_unit_square
 
 # Genes misfit together, so they count as at most this many in the error of a share.
 INDEPENDENT_GENES = 30
@@ -36,6 +36,7 @@ _DEGREES = 30.0
 # Beyond this many times the squared residual that is usual at its level, a gene's say is capped.
 _OUTLYING_GENE = 100
 _SPECIFIC_GENES = 100
+# Amid misfit, the spectrum's log odds are at most this for one unknown, and minus this for more.
 _MOST_SPECTRAL_ODDS = 1
 
 
@@ -69,7 +70,7 @@ def reference_reduction(
     fit = _regress(values, reference, expression)
     evidence, strengths = {counts[0]: 0.0}, np.ones(0)
     if len(counts) > 1:
-        by_axes, strengths = _unknown_evidence(fit, reference, n_unknown, n_covariates)
+        by_axes, strengths = _unknown_evidence(fit, reference, expression, n_unknown, n_covariates)
         evidence = {count: float(by_axes[count - n_known]) for count in counts}
     likely = max(evidence, key=evidence.__getitem__)
 
@@ -133,19 +134,20 @@ def _residual_axes(fit: _Fit, n_axes: int) -> Axes:
 
 
 def _unknown_evidence(
-    fit: _Fit, reference: np.ndarray, n_unknown: int, n_covariates: int
+    fit: _Fit, reference: np.ndarray, expression: Expression, n_unknown: int, n_covariates: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The log evidence for 0 to `n_unknown` unknown types, and the ``Reduction``'s strengths."""
-    usual = usual_scale(fit.mean(fit.fitted + fit.residuals), fit.variances)
-    rest = _residual_axes(fit._replace(scaling=fit.scaling._replace(genes=usual)), n_unknown)
+    left = fit.residuals + fit.mean(fit.fitted)[:, None]
+    rest = first_axes(left, expression.samples, expression.library_sizes, n_unknown)
     evidence = spectrum.evidence_of(rest, n_covariates)
     excess, edge = spectrum.above_noise(rest.eigenvalues, max(fit.fitted.shape))
     # A few patterns that stand alone over pure noise need no further test.
     alone = len(excess) >= 10 and excess[0] > 3 * edge and excess[3] < spectrum.LEAST_EXCESS * edge
     if reference.shape[1] > 1 and not alone:
         # The spectrum cannot tell a type from a batch, however large the pattern is.
-        surplus = max(evidence[1:].max() - evidence[0] - _MOST_SPECTRAL_ODDS, 0)
-        evidence[1:] += _depletion_odds(rest, reference) - surplus
+        first = min(evidence[1:].max() - evidence[0], _MOST_SPECTRAL_ODDS)
+        later = np.minimum(np.diff(evidence[1:]), -_MOST_SPECTRAL_ODDS)
+        evidence = np.cumsum([0, first + _depletion_odds(rest, reference), *later])
     return evidence, np.append(np.ones(reference.shape[1] - 1), 1 + excess / edge)
 
 

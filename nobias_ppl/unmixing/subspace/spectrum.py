@@ -29,7 +29,7 @@ Law = list[tuple[float, stats.rv_continuous]]
 _BETWEEN_FACTORS: Law = [(0.85, stats.expon(scale=0.6)), (0.15, stats.expon(scale=2.0))]
 _AFTER_FACTORS: Law = [(0.7, stats.gamma(2, scale=1.2)), (0.3, stats.expon(scale=10))]
 _WITHIN_MISFIT: list[Law] = [
-    [(0.95, stats.halfnorm(scale=1.3 / rank)), (0.05, stats.expon())] for rank in (1, 2, 3)
+    [(0.97, stats.halfnorm(scale=1.2 / rank)), (0.03, stats.expon())] for rank in (1, 2, 3)
 ]
 # Of the log of the first pattern's size over the least that can be seen.
 _FIRST_FACTOR: Law = [(1.0, stats.halfnorm(scale=7))]

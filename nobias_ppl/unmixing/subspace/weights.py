@@ -34,7 +34,7 @@ def first_axes(
             f"Sample {samples[totals.argmin()]!r} has no expression of the genes that vary. "
             "Remove it."
         )
-    genes = usual_scale(axes.mean, variances)
+    genes = _usual_scale(axes.mean, variances)
     # A factor moves many genes, so the few that vary most may not make a pattern by themselves.
     squares = axes.gene_squares / genes**2
     genes *= np.sqrt(np.maximum(squares / np.quantile(squares, 0.95), 1))
@@ -52,7 +52,7 @@ def refined_scaling(
     noise = axes.residuals(n_axes) / np.maximum(1 - axes.leverages(n_axes), 0.02)
     weights = as_weights(noise, depths)
     return Scaling(
-        gene_scale(axes.mean * old.genes, variances, n_samples - 1 - n_axes),
+        _gene_scale(axes.mean * old.genes, variances, n_samples - 1 - n_axes),
         _scale_of_samples(old.samples, axes.whitened[:, :n_axes], weights),
         weights,
     )
@@ -77,7 +77,7 @@ def as_weights(squares: np.ndarray, depths: np.ndarray | None) -> np.ndarray:
     return weights / weights.mean()
 
 
-def gene_scale(levels: np.ndarray, variances: np.ndarray, n_residuals: float) -> np.ndarray:
+def _gene_scale(levels: np.ndarray, variances: np.ndarray, n_residuals: float) -> np.ndarray:
     """What to divide each gene by: counting noise, raised for genes far noisier than their peers.
 
     Real noise grows faster with the level than counting noise. To follow it would hand the axes to
@@ -87,7 +87,7 @@ def gene_scale(levels: np.ndarray, variances: np.ndarray, n_residuals: float) ->
     return np.sqrt(_counting_variance(levels, variances) * np.maximum(surplus / 2, 1))
 
 
-def usual_scale(levels: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def _usual_scale(levels: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """The noise that is usual at each gene's level, plus as much again of counting noise."""
     counting, noise = _counting_variance(levels, variances), moderated(levels, variances, 0)
     return np.sqrt(noise + counting * np.median(noise / counting))
