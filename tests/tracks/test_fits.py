@@ -51,6 +51,7 @@ def test_arviz_takes_the_result_as_it_is(model, tmp_path):
     matplotlib.pyplot.close("all")
     pd.testing.assert_frame_equal(nb.summarize(idata), nb.summarize(fitted(model)))
     assert len(nb.summarize(idata)) == 2
+    assert 0 < az.loo(idata).p < 30
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -75,9 +76,9 @@ def test_the_unit_of_length_does_not_matter(model):
 @pytest.mark.parametrize("model", MODELS)
 def test_pymc_takes_the_default_model(model):
     tracks = simulate(n_tracks=60)[0]
-    build, step = {
-        "camera": (nb.camera_model, nb.CameraStep),
-        "paper": (nb.paper_model, nb.HDPHMMStep),
+    build = {
+        "camera": nb.camera_model,
+        "paper": nb.paper_model,
     }[model]
     quick = {"compile_kwargs": {"mode": "FAST_COMPILE"}}
     with build(tracks):
@@ -89,13 +90,16 @@ def test_pymc_takes_the_default_model(model):
             2,
         )
         raw = pm.sample(
-            5, tune=5, chains=1, step=[step()], quiet=True, compute_convergence_checks=False
+            5, tune=5, chains=1, quiet=True, compute_convergence_checks=False
         )
-        np.testing.assert_allclose(raw["posterior"]["transition"].sum("next_component"), 1)
+        np.testing.assert_allclose(raw["posterior"]["transition"].sum("next_slot"), 1)
+        assert nb.summarize(raw)["D"].max() == pytest.approx(1, rel=0.5)
         idata = nb.sample(**SHORT)
+        stored = idata["log_likelihood"]["steps"].data
         pm.compute_log_likelihood(idata, progressbar=False, **quick)
         predicted = pm.sample_posterior_predictive(idata, random_seed=1, progressbar=False, **quick)
     assert idata["log_likelihood"]["steps"].shape == (2, 100, 60)
+    np.testing.assert_allclose(idata["log_likelihood"]["steps"], stored, atol=2e-3)
     assert 0 < az.loo(idata).p < 30
     squares = (predicted["posterior_predictive"]["steps"].data ** 2).mean(axis=(2, 3))
     assert (
@@ -140,6 +144,77 @@ def test_an_immobile_state_is_an_upper_bound():
         0,
         False,
     )
+
+
+def test_both_ways_to_fit_share_every_group_but_the_posterior():
+    with nb.camera_model(simulate()[0]):
+        sampled = nb.sample(**SHORT)
+    assert set(sampled.children) == set(fitted("camera").children)
+    for group in ("states", "steps", "checks", "log_likelihood", "hyperparameters"):
+        assert sampled[group].equals(fitted("camera")[group]), group
+    assert np.isfinite(az.summary(sampled, round_to="none")["mean"].to_numpy(float)).all()
+
+
+def test_the_default_model_can_be_fixed_observed_and_power_scaled():
+    tracks, quick = simulate(n_tracks=60)[0], {"compile_kwargs": {"mode": "FAST_COMPILE"}}
+    model = pm.do(nb.camera_model(tracks, motion="brownian"), {"localization_error": 0.02})
+    doubled = 2 * nb.CameraTracks.links_of(tracks).displacement
+    with pm.observe(model, {"steps": doubled}):
+        idata = nb.sample(**SHORT)
+        pm.stats.compute_log_prior(idata, var_names=["extra_stickiness"], progressbar=False, **quick)
+    assert_near(idata["states"]["D"][..., -1], 4)
+    np.testing.assert_allclose(idata["states"]["localization_error"], 0.02)
+    assert np.isfinite(az.psense(idata, var_names=["extra_stickiness"])["extra_stickiness"]).all()
+
+
+def test_kinds_of_motion_are_found_and_a_brownian_fit_of_them_fails_its_check():
+    kinds = {"radius": [0.12, None], "speed": [None, 2.5], "rates": [[0, 1.5], [1.5, 0]]}
+    options = {"n_steps": 30, "frame_interval": 0.02, "random_seed": 1}
+    tracks = nb.simulate_tracks([0.25, 0.03], **kinds, n_tracks=200, **options)[0]
+    idata = nb.fit_tracks(tracks, **SHORT)
+    states, summary = idata["states"], summary_dict(idata)
+    assert [state["motion"] for state in summary["states"]] == ["confined", "directed"]
+    assert_near(states["D"], np.array([0.25, 0.03]))
+    assert_near(states["radius"][..., 0], 0.12)
+    assert_near(states["speed"][..., 1], 2.5)
+    assert summary["fit_check"]["passed"] and summary["states"][0]["speed"] is None
+    brownian = summary_dict(nb.fit_tracks(tracks, motion="brownian", **SHORT))
+    assert "fit check failed" in brownian["warnings"][0]
+
+
+def test_a_slab_stray_spots_and_uneven_molecules_make_no_state_and_no_switching():
+    effects = {"spread": 0.5, "stray_spots": 0.02, "focal_depth": 0.7, "geometric_lengths": True}
+    options = {"frame_interval": 0.0075, "exposure": 0.001, "population": [0.4, 0.6]}
+    tracks = nb.simulate_tracks(
+        [0.02, 4], rates=np.zeros((2, 2)), n_tracks=5000, random_seed=1, **effects, **options
+    )[0]
+    idata = nb.fit_tracks(tracks, **SHORT)
+    summary = summary_dict(idata)
+    assert [state["dwell_time_is_lower_bound"] for state in summary["states"]] == [True, True]
+    assert_near(idata["states"]["stray_share"], 0.02)
+    assert_near(idata["states"]["spread"], 0.5)
+    assert summary["focal_depth"]["mean"] == pytest.approx(0.7, rel=0.2)
+    assert "occupancy_corrected" not in summary["states"][0]
+
+
+def test_occupancy_is_as_uncertain_as_the_share_of_molecules():
+    options = {"rates": np.zeros((2, 2)), "population": [0.5, 0.5], "n_tracks": 100, "n_steps": 40}
+    occupancy = nb.approximate_fit(simulate(**options)[0], motion="brownian")["states"]["occupancy"]
+    assert float(occupancy[..., 0].std()) == pytest.approx((0.25 / 100) ** 0.5, rel=0.2)
+
+
+def test_z_has_its_own_noise():
+    tracks = simulate(dims=3, localization_error=[0.02, 0.02, 0.06], exposure=0)[0]
+    states = nb.approximate_fit(replace(tracks, exposure=0.0), motion="brownian")["states"]
+    assert_near(states["localization_error"], 0.02)
+    assert_near(states["localization_error_z"], 0.06)
+
+
+def test_one_state_with_an_unstated_exposure_converges_at_the_first_checks():
+    design = {"n_tracks": 300, "n_steps": 150, "localization_error": 0.05}
+    idata = nb.fit_tracks(simulate(D=[0.3], **design)[0], max_draws=1000, **QUIET)
+    assert idata.attrs["converged"]
+    assert_near(idata["states"]["D"], 0.3)
 
 
 def test_the_papers_own_concentrations():
