@@ -196,7 +196,8 @@ def _camera(links: Links) -> dict[str, Any]:
 def _mislinks(links: Links) -> dict[str, Any]:
     long_step = pm.Data("long_step", 0.7 * np.quantile(links.step_size, 0.99))
     return {
-        "outlier_share": pm.Beta("outlier_share", 1, 50),
+        "outlier_share": pm.Bernoulli("wrong_links", 0.1)
+        * pt.sigmoid(pm.Normal("outlier_logit", -5, 1.2)),
         "outlier_scale": long_step * (1 + pm.LogNormal("outlier_width")),
         "stray_share": pm.Bernoulli("stray_spots", 0.1)
         * pt.sigmoid(pm.Normal("stray_logit", -4.5, 1)),

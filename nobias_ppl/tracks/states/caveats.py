@@ -92,7 +92,7 @@ def notes(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
         found.append(
             "Each D is corrected for blur and noise by the covariance of neighbouring steps."
         )
-    if summary["outlier_share"]:
+    if summary["outlier_share"] and summary["outlier_share"]["lower"] > 0:
         found.append(
             f"Set aside {summary['outlier_share']['mean']:.2%} of the links as probably wrong."
         )

@@ -5,6 +5,7 @@ A *vector* here is the flat form of the parameters of the states in use, as ``La
 
 from copy import copy
 from functools import cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from nobias_ppl.tracks.camera.kernels.coefficients import (
     first_classes,
 )
 from nobias_ppl.tracks.camera.kernels.memory_modes import LEAST_LAG, NODES, blurred
-from nobias_ppl.tracks.camera.kernels.tracing import refill
+from nobias_ppl.tracks.camera.kernels.tracing import leaves, refill
 from nobias_ppl.tracks.camera.kernels.wiring import ANYWHERE, Program, program
 from nobias_ppl.tracks.camera.parameters import Layout, layout
 from nobias_ppl.tracks.camera.track_ends import TrackEnds
@@ -196,6 +197,14 @@ class PackedCamera:
     def coefficients(self, value: Value) -> np.ndarray:
         """The filter's flat table, and last the log chance of a track that is long enough."""
         return coefficient_tape(self.structure(value), self.recording)[0](value.vector)[0]
+
+    def read(self, value: Value) -> np.ndarray:
+        """Which ``coefficients`` matter. With no wrong link or stray spot, their scale does not."""
+        camera = self.layout(value.states).unpack(value.vector)
+        form = coefficient_tape(self.structure(value), self.recording)[1]
+        flags = refill(form, repeat(True))
+        flags = flags._replace(foreign_variance=camera["outlier_share"] + camera["stray_share"] > 0)
+        return np.array(leaves(flags) * len(self.recording.spans) + [True])
 
     def linearized(self, value: Value, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients, and the gradient of their product with ``slope``. No link is read."""

@@ -3,6 +3,7 @@
 samplers/camera.md, section 5. A poor sketch slows a chain, and cannot bias it.
 """
 
+from dataclasses import replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -144,24 +145,37 @@ def fit_sketch(target: Target, peak: Peak) -> Sketch:
     state, skew = target.evaluate(state, True), np.zeros(len(wide))
     assert state.gradient is not None
     for index in np.flatnonzero(wide > 0.04):
-        step = 0.5 * min(narrow[index], 1) * (np.arange(len(wide)) == index)
+        step = 1.5 * min(narrow[index], 1) * (np.arange(len(wide)) == index)
         up, down = (target.moved(state, along(state, active, x)).gradient for x in (step, -step))
         if up is not None and down is not None:
             second, third = (x[active][index] for x in (down - up, 2 * state.gradient - up - down))
             skew[index] = 2 * third / (step[index] * max(second, 1e-9))
-    # A thin ridge, as between noise and blur in one state, is straight in the variables themselves.
-    ridge = (wide > _RIDGE_RATIO * narrow) & (wide > 0.15)
-    logistic = (
-        ridge & np.append(target.bounded, np.zeros(len(active) - target.n_values, bool))[active]
-    )
-    most = np.where(ridge & logistic.any(), 2, np.minimum(2, np.maximum(0.3, 0.3 / wide)))
     # A third of the skew gives a gamma variable's cube root, which is close to normal.
-    sketch = _sketch(target, peak, np.clip(skew / 3, -most, most), logistic)
+    most = np.clip(0.3 / wide, 0.3, 2)
+    bend = np.clip(skew / 3, -most, most)
+    # A thin ridge, as between noise and blur in one state, is straight in the coefficients.
+    ridge = wide > _RIDGE_RATIO * narrow
+    bounded = np.append(target.bounded, np.zeros(len(active) - target.n_values, bool))[active]
+    logistic = ridge & bounded & (wide > 0.3)
+    for index in np.flatnonzero(ridge & ~logistic & logistic.any()):
+        bend[index] = _power(target, state, np.flatnonzero(active)[index])
+    sketch = _sketch(target, peak, bend, logistic)
     for _ in range(3):
         sketch, change = _refit(target, sketch, state)
         if change < 0.5:
             break
     return sketch
+
+
+def _power(target: Target, state: State, index: int) -> float:
+    """The bend in which the filter's coefficients are most nearly linear: 2 for a log σ."""
+    steps = (0.01 * sign * (np.arange(len(state.x)) == index) for sign in (-1, 0, 1))
+    values = [target.prior(replace(state, x=state.x + step)).values for step in steps]
+    if not all(values):
+        return 0.0
+    low, middle, high = (target.data[0].coefficients(value[0]) for value in values)
+    slope = (high - low) / 0.02
+    return float(np.clip((high - 2 * middle + low) / 0.01**2 @ slope / (slope @ slope + 1e-300), -2, 2))
 
 
 def _refit(target: Target, sketch: Sketch, state: State) -> tuple[Sketch, float]:

@@ -306,7 +306,7 @@ class Target:
         cotangents = [np.zeros(outputs[0].shape), *(rng.normal(size=x.shape) for x in outputs[1:])]
         cotangents[0][places.hyper] = 1 + rng.random(places.hyper.shape)
         for data, value, at in zip(self.data, values, places.vectors, strict=True):
-            slope = rng.normal(size=len(data.coefficients(value)))
+            slope = rng.normal(size=len(data.coefficients(value))) * data.read(value)
             cotangents[0][at] = data.linearized(value, slope)[1]
         moved = self._factors.pullback(self._point, cotangents).copy()
         still = self._factors.pullback(self._point, [0 * x for x in cotangents])
