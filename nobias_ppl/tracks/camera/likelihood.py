@@ -149,6 +149,7 @@ class CameraTracks(TrackLikelihood):
         localization_error_z: the same along z, if it differs.
         error_spread: the standard deviation of the log localization error between spots.
         error_persistence: the correlation of that logarithm from one point to the next.
+        dimming: how much noisier short tracks are. The error has the factor exp(dimming / steps).
         exposure: at most the frame interval.
         on_boundary: 1 if states switch only as an exposure starts, as in some simulations.
         outlier_share: the probability that a link joins two molecules.

@@ -184,6 +184,7 @@ def _camera(links: Links) -> dict[str, Any]:
     if tracks.localization_error != 0:
         differ = pm.Bernoulli("spots_differ", 0.1)
         parts["error_spread"] = differ * pm.LogNormal("error_spread", np.log(0.3), 0.6)
+        parts["dimming"] = differ * pm.Normal("dimming", 0, 0.5)
         parts["error_persistence"] = pt.sigmoid(pm.Normal("persistence_logit", 2, 1.5))
     if tracks.exposure is None:
         parts["exposure"] = _interval(tracks) * pm.Uniform("exposure_share")

@@ -33,6 +33,7 @@ PARAMETERS = {
     "localization_error": Parameter(("slot", "axis"), low=-np.inf),
     "error_spread": Parameter(()),
     "error_persistence": Parameter((), default=1.0, high=1.0),
+    "dimming": Parameter((), low=-np.inf),
     "exposure": Parameter(()),
     "on_boundary": Parameter((), high=1.0),
     "outlier_share": Parameter((), high=1.0),

@@ -220,6 +220,7 @@ def rich_case(groups, kinds, uneven, by_link=False):
     }
     if uneven:
         named |= {"spread": rng.uniform(0.3, 0.6, n), "error_spread": 0.3, "error_persistence": 0.8}
+        named |= {"dimming": 0.7}
     factors = rng.uniform(0.5, 1.5, (data.n_links, n, n)) if by_link else None
     return data, value_of(data, n, factors, **named)
 

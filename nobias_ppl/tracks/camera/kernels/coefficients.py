@@ -79,6 +79,7 @@ class Coefficients(NamedTuple):
     foreign_variance: Number
     level_variances: tuple[Number, ...] | None  # each state's, and last the spots'
     drift: tuple[Number, Number] | None
+    dimming: Number | None
     zero: Number = 0.0
 
 
@@ -291,7 +292,7 @@ def coefficients(
     level_variances = tuple(x * x for x in spreads) if structure.uneven else None
     persistence = camera["error_persistence"]
     drift = level_variances and (persistence, level_variances[-1] * (1 - persistence * persistence))
-    found = []
+    found, dimming = [], camera["dimming"] if structure.uneven else None
     for span in recording.spans:
         laws = _laws(camera, memories, recording, e, span)
         timings = _timings(e, span, structure.on_boundary)
@@ -306,7 +307,9 @@ def coefficients(
             else tuple(chances)
         )
         found.append(
-            Coefficients(laws, final, timings, scale * scale, level_variances, drift or None)
+            Coefficients(
+                laws, final, timings, scale * scale, level_variances, drift or None, dimming
+            )
         )
     return found, _log_long_enough(one_frame, structure, recording) if recording.shortest else 0.0
 

@@ -228,6 +228,12 @@ def _enter(entry: Entry, prior: Number, parts: Any, factors: Factors | None) -> 
     )
 
 
+def dim(noise: tuple[Number, ...], brevity: Number, dimming: Number) -> Result:
+    """Dim spots are soon lost, so the points of a short track may be the noisier ones."""
+    factor = np.exp(2 * dimming * brevity)
+    return tuple(factor * relative for relative in noise), ()
+
+
 def begin(
     noise: tuple[Number, ...], groups: tuple[Moments, ...], split: tuple[()] | None
 ) -> Result:

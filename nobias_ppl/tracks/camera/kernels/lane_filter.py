@@ -19,8 +19,8 @@ class Rows(NamedTuple):
 
     Attributes:
         data: (rows, channels) the frames spanned or 0, whether the track ends, the displacement,
-            and each group's relative noise at the link's end.
-        first_noise: (blocks, groups) that noise at each piece's first point.
+            each group's relative noise at the link's end, and the track's brevity.
+        first_noise: (blocks, groups + 1) those last channels for each piece's first point.
         blocks: block ``b`` is the rows ``blocks[b]:blocks[b + 1]``.
         spans: the frames that each row of the table stands for.
         gaps: (rows,) a bit for each span after the first that the row holds.
@@ -188,7 +188,7 @@ def log_likelihood(
 @inner
 def _term_fields(rows: Rows) -> int:
     """Weight, prior and tail, then a residual for each axis and a variance for each group."""
-    return rows.data.shape[1] + 1
+    return rows.data.shape[1]
 
 
 @kernel

@@ -66,7 +66,7 @@ class _Ready(NamedTuple):
 
 @cache
 def _switches(places: Layout) -> np.ndarray:
-    names = "kind", "spread", "error_spread", "on_boundary", "stray_share", "focal_depth"
+    names = "kind", "spread", "error_spread", "dimming", "on_boundary", "stray_share", "focal_depth"
     return np.concatenate([places.places[name].ravel() for name in names])
 
 
@@ -120,6 +120,10 @@ class PackedCamera:
         closes = np.zeros(len(span))
         closes[links.starts[1:] - 1] = ends.closes if ends else 0
         noise = links.noise[..., np.cumsum([0, *groups[:-1]])]
+        track = np.repeat(links.track_of_piece, np.diff(links.starts))
+        brevity = (1 / np.bincount(track))[track].astype(np.float32)
+        brevity = np.broadcast_to((brevity - np.median(brevity))[:, None, None], (len(span), 2, 1))
+        noise = np.concatenate([noise, brevity], axis=2)
         channels = [span[:, None], closes[:, None], displacement / unit, noise[:, 1]]
         data = packing.pack(np.concatenate(channels, axis=1, dtype=np.float32))
         present = [(data[:, 0] == n).any(axis=1) << s for s, n in enumerate(spans) if n > 1]

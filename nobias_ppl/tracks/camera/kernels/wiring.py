@@ -104,7 +104,13 @@ class _Carry(NamedTuple):
         return [*self.beliefs, *self.strays, *(x for part in self.late for x in part)]
 
 
-def _first_carry(call: _Builder, table: Coefficients, groups: Any, noise: Any) -> _Carry:
+def _noise(call: _Builder, table: Coefficients, point: Any) -> Any:
+    """A point's relative noise, from that in the data and the brevity of its track."""
+    return call(f.dim, *point, table.dimming) if table.dimming else point[0]
+
+
+def _first_carry(call: _Builder, table: Coefficients, groups: Any, point: Any) -> _Carry:
+    noise = _noise(call, table, point)
     zero, variances = table.zero, table.level_variances
     origin, wide = tuple((zero,) * axes for axes in groups), (table.foreign_variance,) * len(groups)
     beliefs, remembered, strays = [], [], []
@@ -113,7 +119,9 @@ def _first_carry(call: _Builder, table: Coefficients, groups: Any, noise: Any) -
         triangle = tuple((zero,) * (m + 1) for m in range(modes))
         starts = call(f.begin, noise, law.groups, variances and ())
         carries = tuple(
-            f.Carry(mean, *start, mean if variances else (), (mean,) * modes, (zero,) * modes, triangle)
+            f.Carry(
+                mean, *start, mean if variances else (), (mean,) * modes, (zero,) * modes, triangle
+            )
             for mean, start in zip(origin, starts, strict=True)
         )
         levels = variances and f.Levels(f.Level(zero, variances[k]), f.Level(zero, variances[-1]))
@@ -209,19 +217,20 @@ def _wire(
     formulas: Catalogue, structure: Structure, recording: Recording, by_link: bool
 ) -> Program:
     groups, states = recording.groups, len(structure.kinds)
-    call = _Builder(formulas, 2 + sum(groups) + 2 * len(groups))
+    call = _Builder(formulas, 4 + sum(groups) + 2 * len(groups))
     live, ends = call.new((0, 0))
     displacement = call.new(tuple((0,) * axes for axes in groups))
-    noise, first_noise = call.new((groups, groups))
+    later_point, first_point = call.new(((groups, 0), (groups, 0)))
     factors = call.new(((0,) * states,) * states if by_link else ())
     table = call.new(coefficient_tape(structure, recording)[1])
     carry_start = leaves(table)[-1] + 1
     # The carry's registers follow the coefficients, so its form is found first, on scrap.
-    form = _first_carry(_Builder(formulas, call.n_data), table, groups, first_noise)
+    form = _first_carry(_Builder(formulas, call.n_data), table, groups, first_point)
     carry = call.new(form)
-    first = _first_carry(call, table, groups, first_noise)
+    first = _first_carry(call, table, groups, first_point)
     begin, call.calls = call.calls, []
-    following, result = _step(call, table, carry, f.Link(displacement, noise, ends), live, factors)
+    link = f.Link(displacement, _noise(call, table, later_point), ends)
+    following, result = _step(call, table, carry, link, live, factors)
     weights = [x.weight - carry_start for x in carry.classes]
     marks = call.n_data, leaves(table)[0], carry_start, result, next(call.registers)
     lists = begin, call.calls, call.operands, leaves(first), leaves(following), weights, call.terms

@@ -95,7 +95,9 @@ def hamiltonian(
     sketch = sketches[index]
     if not moving:
         z, log_jacobian = whiten(sketch, state.x)
-        return Trajectory(state, np.nan, rng.gamma(len(z) / 2) - state.log_density + log_jacobian, False)
+        return Trajectory(
+            state, np.nan, rng.gamma(len(z) / 2) - state.log_density + log_jacobian, False
+        )
     here = there = locate(target, sketch, state)
     if here is None or not len(here.z):
         return Trajectory(state, 0.0, -state.log_density, False)

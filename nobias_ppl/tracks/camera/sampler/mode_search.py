@@ -5,20 +5,20 @@ Nothing here needs to keep the posterior (samplers/camera.md, section 6).
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import combinations, count
+from dataclasses import dataclass
+from itertools import count
 from math import lgamma
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
 from nobias_ppl.errors import UnsupportedModelError
-from nobias_ppl.tracks.camera.sampler import jumps
 from nobias_ppl.tracks.camera.sampler.curvature import Peak, climb
 from nobias_ppl.tracks.camera.sampler.idle import Reference, chosen, find_reference
+from nobias_ppl.tracks.camera.sampler.jumps import death
 from nobias_ppl.tracks.camera.sampler.mode_moves import state_at
 from nobias_ppl.tracks.camera.sampler.mode_sketch import Sketch, fit_sketch
+from nobias_ppl.tracks.camera.sampler.neighbours import Label, neighbours
 from nobias_ppl.tracks.camera.sampler.target import State, Target
 
 _KEEP = 4.5
@@ -27,11 +27,8 @@ _KEEP_COUNT = 7.0
 _EXPLORE = 2.5
 _SAME_GROUND = 12.0
 """A change is taken to gain as much again from a mode within this many nats."""
-_MAX_CLIMBS, _MAX_SKETCHES = 250, 12
+_MAX_TURNS, _MAX_SKETCHES = 400, 12
 _SAMPLED_LINKS = 40_000
-_RECAST_WEIGHTS = np.array([10, 5, 3, 2])
-
-Label = tuple[Any, ...]
 
 
 class Findings(TypedDict):
@@ -47,7 +44,7 @@ class Findings(TypedDict):
 class _Mode:
     peak: Peak
     log_evidence: float
-    starts: dict[Label, Callable[[], State]] = field(repr=False)
+    starts: dict[Label, Callable[[], State]] | None = None
 
 
 def _log_evidence(target: Target, peak: Peak, reference: Reference) -> float:
@@ -60,127 +57,6 @@ def _log_evidence(target: Target, peak: Peak, reference: Reference) -> float:
     log_volume += z @ z / 2 - reference["log_options"][unused, state.choices[unused]].sum()
     log_volume += len(active) / 2 * np.log(2 * np.pi) + lgamma(state.n + 1) * bool(target.block.hdp)
     return float(state.log_density + log_volume)
-
-
-def _rested(target: Target, state: State, active: np.ndarray, reference: Reference) -> State:
-    """The state with its idle values at their priors' modes, from where a new kind can climb."""
-    x, idle = state.x.copy(), np.flatnonzero(~active)
-    x[idle] = reference["centre"][idle]
-    choices, unused = state.choices.copy(), target.choice_columns[state.n :].ravel()
-    choices[unused] = reference["log_options"][unused].argmax(axis=1)
-    return State(state.slots, choices, x)
-
-
-def _recast(target: Target, state: State, entry: int, option: int, reference: Reference) -> State:
-    """One state given another kind, with its values refitted to keep its blurred MSD."""
-    [k], _ = np.nonzero(target.choice_columns == entry)
-    own, new = target.columns[k], chosen(state, entry, option)
-    centre, scale = reference["centre"][own], reference["scale"][own]
-    wanted = np.log(target.data[0].seen_msd(target.prior(state).values[0])[k] + 1e-300)
-
-    def misfit(z: np.ndarray) -> np.ndarray:
-        x = new.x.copy()
-        x[own] += scale * z
-        values = target.prior(replace(new, x=x)).values
-        seen = target.data[0].seen_msd(values[0])[k] if values else np.zeros(len(wanted))
-        return np.append(
-            _RECAST_WEIGHTS * (np.log(seen + 1e-300) - wanted), (x[own] - centre) / scale * read
-        )
-
-    read, z = target.active(new)[own] if target.prior(new).values else 0 * own, np.zeros(len(own))
-    for _ in range(4 if read.any() else 0):
-        here = misfit(z)
-        slopes = [(misfit(z + step) - here) / 1e-4 for step in 1e-4 * np.eye(len(z))[read]]
-        z[read] -= np.clip(np.linalg.lstsq(np.nan_to_num(slopes).T, np.nan_to_num(here))[0], -1, 1)
-    x = new.x.copy()
-    x[own] += scale * z
-    return replace(new, x=x)
-
-
-def _twinned(target: Target, state: State, k: int, same: bool, rng: np.random.Generator) -> State:
-    """State ``k`` cut in two. Its twin has the ``same`` choices, or the likeliest ones."""
-    x, choices, n = state.x.copy(), state.choices.copy(), state.n
-    x[target.columns[n]] = 1 / jumps.SEPARATION
-    if same:
-        choices[target.choice_columns[n]] = choices[target.choice_columns[k]]
-    drawn = jumps.SplitDraws.draw(target.rows(state), rng)
-    draws = jumps.SplitDraws(*(0 * part for part in drawn))._replace(
-        twins=0 * drawn.twins + [-3, 3]
-    )
-    return jumps.split(target, State(state.slots, choices, x), k, draws, 0 * x, rng).state
-
-
-def _with_extreme(target: Target, state: State, side: int) -> State:
-    """A state added beyond the slowest or the fastest. No split finds one that passes for noise."""
-    x, n = state.x.copy(), state.n
-    x[target.columns[n]] = x[target.columns[0 if side < 0 else n - 1]]
-    x[target.columns[n]] += (
-        2 * side * target.active(state)[target.columns[0 if side < 0 else n - 1]]
-    )
-    return target.build([*state.slots, n], state.choices, x, target.even_rows(n + 1))
-
-
-def _scattered(
-    target: Target, state: State, reference: Reference, rng: np.random.Generator
-) -> State:
-    """Each state's own values drawn afresh, for a fixed count, where no state can be split."""
-    x, own = state.x.copy(), target.columns[: state.n]
-    x[own] = rng.normal(reference["centre"][own], np.minimum(reference["scale"][own], 1.5))
-    return target.build(state.slots, state.choices, x, target.even_rows(state.n))
-
-
-def _swapped(target: Target, state: State, pair: list[int]) -> State:
-    """Two states in each other's components, which matters if those have their own priors."""
-    if target.block.hdp:
-        slots = np.array(state.slots)
-        slots[pair] = slots[pair[::-1]]
-        return replace(state, slots=tuple(slots.tolist()))
-    x = state.x.copy()
-    x[target.columns[pair]] = x[target.columns[pair[::-1]]]
-    return replace(state, x=x)
-
-
-def _neighbours(
-    target: Target, peak: Peak, reference: Reference, swaps: bool, rng: np.random.Generator
-) -> dict[Label, Callable[[], State]]:
-    """Starts for further climbs, in the order in which they are first tried."""
-    state = _rested(target, peak.state, peak.active, reference)
-    n, own = state.n, target.choice_columns
-    flips: list[dict[Label, Callable[[], State]]] = [{}, {}]
-    for entry in np.setdiff1d(np.arange(len(target.options)), own[n:]).tolist():
-        for option in np.flatnonzero(reference["log_options"][entry] > -np.inf).tolist():
-            if option != state.choices[entry]:
-                start = partial(_recast, target, reference=reference) if entry in own else chosen
-                flips[entry in own]["choose", entry, option] = partial(start, state, entry, option)
-    counts: dict[Label, Callable[[], State]] = {}
-    if target.count is not None and n < target.max_states:
-        for k in range(n):
-            counts["split", k] = partial(_twinned, target, state, k, False, rng)
-            if (state.choices[own[k]] != state.choices[own[n]]).any():
-                counts["clone", k] = partial(_twinned, target, state, k, True, rng)
-        counts |= {("add", side): partial(_with_extreme, target, state, side) for side in (1, -1)}
-    deaths: dict[Label, Callable[[], State]] = {
-        ("death", k): lambda k=k: jumps.death(target, state, k).state  # type: ignore[misc]
-        for k in range(n if target.count is not None and n > 1 else 0)
-    }
-    exchanges: dict[Label, Callable[[], State]] = {}
-    for pair in combinations(range(n if swaps else 0), 2):
-        other = _swapped(target, state, list(pair))
-        if (
-            not target.block.hdp
-            or abs(target.prior(other).log_density - target.prior(state).log_density) > 1e-6
-            or not _same_values(target, state, other)
-        ):
-            exchanges["swap", *pair] = partial(_swapped, target, state, list(pair))
-    for attempt in range(3 if swaps and target.count is None and n > 1 else 0):
-        counts["scatter", attempt] = partial(_scattered, target, state, reference, rng)
-    first, later = (counts, {}) if n == 1 else ({}, counts)
-    return first | exchanges | flips[0] | later | flips[1] | deaths
-
-
-def _same_values(target: Target, first: State, second: State) -> bool:
-    a, b = (target.prior(state).values for state in (first, second))
-    return bool(a and b) and np.allclose(a[0].vector, b[0].vector)
 
 
 def _is_known(target: Target, peak: Peak, modes: list[_Mode]) -> bool:
@@ -201,56 +77,86 @@ def _is_known(target: Target, peak: Peak, modes: list[_Mode]) -> bool:
     return False
 
 
-def _explore(
-    target: Target,
-    start: State,
-    reference: Reference,
-    swaps: bool,
-    rng: np.random.Generator,
-    relief: float = 0.0,
-) -> list[_Mode]:
-    """The modes that a best-first search finds, best first. ``relief`` is added for each state."""
-    modes: list[_Mode] = []
-    last_tried: dict[Label, int] = {}
-    gains: dict[Label, tuple[float, float]] = {}
+class _Search:
+    """A best-first search. ``modes`` are those found, best first. ``relief`` rewards each state."""
 
-    def attempt(state: State, must_reach: float) -> float:
-        peak = climb(target, state, must_reach)
+    def __init__(
+        self,
+        target: Target,
+        reference: Reference,
+        widely: bool,
+        rng: np.random.Generator,
+        relief: float = 0.0,
+    ) -> None:
+        self.target, self.reference, self.widely, self.rng = target, reference, widely, rng
+        self.relief = relief
+        self.modes: list[_Mode] = []
+        self._last_tried: dict[Label, int] = {}
+        self._gains: dict[Label, tuple[float, float]] = {}
+        self._turns = count()
+
+    def attempt(self, state: State, must_reach: float = -np.inf) -> float:
+        """Climb, keep the mode if it is new, and return its log-evidence."""
+        peak = climb(self.target, state, must_reach)
         if peak is None:
             return -np.inf
-        log_evidence = _log_evidence(target, peak, reference) + relief * peak.state.n
-        if not _is_known(target, peak, modes):
-            near = not modes or log_evidence > modes[0].log_evidence - _EXPLORE
-            starts = _neighbours(target, peak, reference, swaps, rng) if near else {}
-            modes.append(_Mode(peak, log_evidence, starts))
-            modes.sort(key=lambda mode: -mode.log_evidence)
+        log_evidence = _log_evidence(self.target, peak, self.reference) + self.relief * peak.state.n
+        if not _is_known(self.target, peak, self.modes):
+            self.modes.append(_Mode(peak, log_evidence))
+            self.modes.sort(key=lambda mode: -mode.log_evidence)
         return log_evidence
 
-    attempt(start, -np.inf)
-    for turn in range(_MAX_CLIMBS if modes else 0):
-        best = modes[0].log_evidence
-        mode = next((m for m in modes if m.starts and m.log_evidence > best - _EXPLORE), None)
-        if mode is None:
-            break
-        label = min(mode.starts, key=lambda label: last_tried.get(label, -1))
-        state, n = mode.starts.pop(label)(), mode.peak.state.n
-        ground, gain = gains.get((n, *label), (-np.inf, 0.0))
-        if (
-            abs(ground - mode.log_evidence) < _SAME_GROUND
-            and mode.log_evidence + gain < best - _KEEP
-        ):
-            continue
-        if label[0] == "choose" and any(
-            target.key(m.peak.state) == target.key(state) and m.log_evidence > best - _SAME_GROUND
-            for m in modes
-        ):
-            continue
+    def explore(self, only: int | None = None) -> None:
+        """Try the neighbours of the best modes, or of the best at ``only`` that count."""
+        while modes := [mode for mode in self.modes if only in (None, mode.peak.state.n)]:
+            best, turn = modes[0].log_evidence, next(self._turns)
+            near = modes[:1] if only else [m for m in modes if m.log_evidence > best - _EXPLORE]
+            open_modes = ((mode, self._untried(mode, only)) for mode in near)
+            mode, labels = next((pair for pair in open_modes if pair[1]), (None, []))
+            if mode is None or turn > _MAX_TURNS:
+                return
+            label = min(labels, key=lambda label: self._last_tried.get(label, -1))
+            self._try(mode, label, best, 0.0 if only else _KEEP)
+            self._last_tried[label] = turn
+
+    def _untried(self, mode: _Mode, only: int | None) -> list[Label]:
+        if mode.starts is None:
+            mode.starts = neighbours(self.target, mode.peak, self.reference, self.widely, self.rng)
+        return [label for label in mode.starts if not only or label[0] == "choose"]
+
+    def _try(self, mode: _Mode, label: Label, best: float, margin: float) -> None:
+        target, here, n = self.target, mode.log_evidence, mode.peak.state.n
+        start = (mode.starts or {}).pop(label)
+        ground, gain = self._gains.get((n, *label), (-np.inf, 0.0))
+        if abs(ground - here) < _SAME_GROUND and here + gain < best - margin:
+            return
+        if label[0] == "choose":
+            key = target.key(chosen(mode.peak.state, *label[1:]))
+            rivals = (m for m in self.modes if m.log_evidence > best - _SAME_GROUND)
+            if any(target.key(rival.peak.state) == key for rival in rivals):
+                return
+        state = start()
         # Fewer parameters free some volume, but seldom more than a few nats each.
-        slack = 8 * n if state.n < n else 6 if label[0] == "choose" else 3
-        level = mode.peak.state.log_density + relief * (n - state.n) + best - mode.log_evidence
-        reached = attempt(state, level - _KEEP - slack)
-        last_tried[label], gains[n, *label] = turn, (mode.log_evidence, reached - mode.log_evidence)
-    return modes
+        slack = 8 * n if state.n < n else 3
+        level = mode.peak.state.log_density + self.relief * (n - state.n) + best - here
+        self._gains[n, *label] = here, self.attempt(state, level - margin - slack) - here
+
+    def run(self, start: State, fewer: bool = True) -> list[_Mode]:
+        """With ``fewer``, it also asks whether other kinds or switches would spare a state."""
+        self.attempt(start)
+        self.explore()
+        while fewer and self.modes and self.target.count is not None:
+            best = self.modes[0].peak.state
+            if best.n == 1:
+                break
+            deaths = (
+                self.target.evaluate(death(self.target, best, k).state) for k in range(best.n)
+            )
+            self.attempt(max(deaths, key=lambda state: state.log_density))
+            self.explore(only=best.n - 1)
+            self.explore()
+            fewer = self.modes[0].peak.state.n < best.n
+        return self.modes
 
 
 @contextmanager
@@ -326,9 +232,11 @@ def search(
     share = _SAMPLED_LINKS / target.n_links
     if share < 0.5:
         with _sampled(target, share, rng):
-            found = _explore(target, start, reference, widely, rng, (1 - share) * max(0, price - 3))
+            found = _Search(target, reference, widely, rng, (1 - share) * max(0, price - 3)).run(
+                start
+            )
         start = found[0].peak.state if found else start
-    modes = _explore(target, start, reference, widely, rng)
+    modes = _Search(target, reference, widely, rng).run(start, fewer=share >= 0.5)
     if not modes:
         raise UnsupportedModelError(
             f"The density has no finite gradient at the start of {target.names}. Check the "

@@ -175,7 +175,9 @@ def _power(target: Target, state: State, index: int) -> float:
         return 0.0
     low, middle, high = (target.data[0].coefficients(value[0]) for value in values)
     slope = (high - low) / 0.02
-    return float(np.clip((high - 2 * middle + low) / 0.01**2 @ slope / (slope @ slope + 1e-300), -2, 2))
+    return float(
+        np.clip((high - 2 * middle + low) / 0.01**2 @ slope / (slope @ slope + 1e-300), -2, 2)
+    )
 
 
 def _refit(target: Target, sketch: Sketch, state: State) -> tuple[Sketch, float]:

@@ -132,14 +132,22 @@ class CameraStep(TrackStep):
         rate = own[0]["redraw_rate"] if own and own[0]["key"] == target.key(state) else 0.0
         moving = self.tune or rng.random() < max(_LEAST_TRAJECTORIES, 1.5 - 2.5 * rate)
         tuning = 0.15 * self.tune, self.target_accept
-        state, *found = mode_moves.hamiltonian(target, state, sketches, reference, rng, tuning, moving)
+        state, *found = mode_moves.hamiltonian(
+            target, state, sketches, reference, rng, tuning, moving
+        )
         stats |= dict(zip(("hamiltonian_acceptance", "energy", "diverging"), found, strict=True))
         repeat("redraw", 3, mode_moves.redraw, sketches)
         if self.tune and own and own[0]["key"] == target.key(state):
             own[0]["redraw_rate"] += 0.1 * (stats["redraw_acceptance"] - rate)
         active = own[0]["active"] if own else target.in_use(state)
         state = refresh_idle(target, state, active, reference, rng)
-        repeat("jump", min(len(sketches) - 1, 2 + len(sketches) // 6), mode_moves.jump, sketches, reference)
+        repeat(
+            "jump",
+            min(len(sketches) - 1, 2 + len(sketches) // 6),
+            mode_moves.jump,
+            sketches,
+            reference,
+        )
         # Blind moves are seldom accepted once there are many links, and cost as much as any.
         times = int(min(0.1 + _FEW_LINKS / target.n_links, 2) + rng.random())
         counting = times * (target.count is not None)

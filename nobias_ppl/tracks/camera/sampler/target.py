@@ -83,7 +83,9 @@ class Target:
     HDP the states keep the model's order, since nothing says how to permute its variables.
     """
 
-    def __init__(self, model: pm.Model, block: Block, owned: list[Any], reuse: Hashable = None) -> None:
+    def __init__(
+        self, model: pm.Model, block: Block, owned: list[Any], reuse: Hashable = None
+    ) -> None:
         self.block, self.count = block, block.count
         self.setups: list[Setup] = [rv.owner.op.setup for rv in block.likelihoods]
         self.data: list[PackedCamera] = [
