@@ -8,6 +8,7 @@ import xarray as xr
 
 from nobias_ppl.tracks.camera.kernels.packed_links import Chain, PackedCamera, Value
 from nobias_ppl.tracks.camera.likelihood import Setup
+from nobias_ppl.tracks.motion import MOTIONS
 
 JUMP_LAGS, TURN_LAGS, MSD_LAGS = (1, 2, 4, 8), (1, 2, 4), (1, 2, 3, 4, 6, 8)
 _QUANTILES = np.linspace(0.02, 0.98, 49)
@@ -37,13 +38,18 @@ class _Steps:
         path = np.pad(displacement[self.links].T.cumsum(axis=1), [(0, 0), (1, 0)])
         return [((path[:, n:] - path[:, :-n]) ** 2).sum(axis=0)[self.runs[n]] for n in lags]
 
-    def statistics(self, displacement: np.ndarray) -> tuple[list[float], list[np.ndarray]]:
-        """The typical jumps and the mean cosines between steps, and the jumps' quantiles."""
+    def statistics(self, displacement: np.ndarray, robust: bool) -> tuple[list[float], list[np.ndarray]]:
+        """The typical jumps and the correlations of steps, and the jumps' quantiles.
+
+        If ``robust``, they are geometric means and mean cosines, in which slow molecules count as
+        much as fast ones. Otherwise they are second moments.
+        """
         squares = [np.sort(x) for x in self.squares(displacement, self.jump_lags)]
         steps = displacement[self.links].T
-        unit = steps / (np.sqrt((steps**2).sum(axis=0)) + 1e-300)
+        sizes = (steps**2).sum(axis=0)
+        unit = steps / np.sqrt((sizes if robust else sizes.mean()) + 1e-300)
         turns = [(unit[:, n:] * unit[:, :-n]).sum(axis=0)[self.runs[n + 1]] for n in self.turn_lags]
-        typical = [np.exp(np.log(x + 1e-300).mean() / 2) for x in squares]
+        typical = [np.sqrt(np.exp(np.log(x + 1e-300).mean()) if robust else x.mean()) for x in squares]
         quantiles = [np.sqrt(x[(_QUANTILES * len(x)).astype(int)]) for x in squares]
         return [*typical, *(x.mean() for x in turns)], quantiles
 
@@ -90,12 +96,14 @@ def check_fit(
     """
     rng, observed = np.random.default_rng(0), data.displacement
     part = data.sample(_MOST_LINKS / data.n_links, rng) if data.n_links > _MOST_LINKS else data
+    # A run's velocity is taken as normal, which has only the second moments of one fixed speed.
+    robust = MOTIONS.index("directed") not in data.structure(values[0]).kinds
     steps, rows, curves, msd = _Steps(setup, part), [], [], []
     for index, (value, member) in enumerate(
         [(values[0], members[0]), *zip(values, members, strict=True)]
     ):
         displacement = part.simulate(value, rng) if index else observed
-        statistics, quantiles = steps.statistics(displacement)
+        statistics, quantiles = steps.statistics(displacement, robust)
         rows.append(statistics)
         curves.append(np.reshape(quantiles, (-1, len(_QUANTILES))))
         if index <= _LABELLED_REPLICATES:

@@ -27,7 +27,7 @@ from nobias_ppl.tracks.camera.track_ends import TrackEnds
 from nobias_ppl.tracks.hdp.lanes import WIDTH
 from nobias_ppl.tracks.hdp.packing import plan
 from nobias_ppl.tracks.links import Links
-from nobias_ppl.tracks.motion import CUSTOM, KINDS, Motion, brownian
+from nobias_ppl.tracks.motion import KINDS, Motion
 
 _SCORED_BLOCKS = 32
 _RECENT_PASSES = 24
@@ -163,16 +163,15 @@ class PackedCamera:
 
     def sizes(self, value: Value) -> tuple[float, ...]:
         """A measure of each state's speed, by which few pairs of distinct states tie."""
-        places, lag = self.layout(value.states).places, _SIZE_LAG * self.recording.frame_interval
-        vector, sizes = value.vector, []
-        D = (vector[places["D"]] @ _AXIS_WEIGHTS[: self.dims]).tolist()
+        places, interval = self.layout(value.states).places, self.recording.frame_interval
+        vector, lag = value.vector, _SIZE_LAG * interval
+        sizes = (vector[places["D"]] @ _AXIS_WEIGHTS[: self.dims] * (2 * lag)).tolist()
         for k, kind in enumerate(vector[places["kind"]].tolist()):
-            if kind == CUSTOM:
-                sizes.append(float(vector[places["msd"][k, _SIZE_NODE]]))
-                continue
-            shape = (float(vector[places[name][k]]) if kind else 0 for name in Motion._fields[1:])
-            curve = KINDS[int(kind)].msd or brownian
-            sizes.append(curve(lag, Motion(D[k], *shape), self.recording.frame_interval, self.dims))
+            if not (curve := KINDS[int(kind)].msd):
+                sizes[k] = float(vector[places["msd"][k, _SIZE_NODE]])
+            elif kind:
+                shape = (vector[places[name][k]] for name in Motion._fields[1:])
+                sizes[k] = curve(lag, Motion(sizes[k] / (2 * lag), *shape), interval, self.dims)
         return tuple(sizes)
 
     def seen_msd(self, value: Value) -> np.ndarray:

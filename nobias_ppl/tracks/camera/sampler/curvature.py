@@ -90,7 +90,7 @@ def climb(target: Target, state: State, must_reach: float = -np.inf) -> Peak | N
             break
         if turn and state.log_density + 4 * promised + 2 < must_reach:
             return None
-        state = _ascend(target, state, active, covariance, 6 + 3 * turn)
+        state = _ascend(target, state, active, covariance, 6 + 3 * turn, must_reach)
         if not state.is_sorted:
             state = target.sort(state)
             active = target.active(state)
@@ -102,13 +102,19 @@ def climb(target: Target, state: State, must_reach: float = -np.inf) -> Peak | N
 
 
 def _ascend(
-    target: Target, state: State, active: np.ndarray, covariance: np.ndarray, iterations: int
+    target: Target,
+    state: State,
+    active: np.ndarray,
+    covariance: np.ndarray,
+    iterations: int,
+    goal: float,
 ) -> State:
-    for _ in range(iterations):
+    for iteration in range(iterations):
         assert state.gradient is not None
         slope = state.gradient[active]
         step = covariance @ slope
-        if step @ slope < 0.1:
+        hopeless = iteration > 1 and state.log_density + 5 * (step @ slope) + 2 < goal
+        if hopeless or step @ slope < 0.1:
             break
         step *= min(1, _LONGEST_MOVE / np.abs(step).max())
         for _ in range(6):

@@ -164,8 +164,9 @@ def jump(
         return state
     shares = _log_shares(own, state.x)
     source = own[index := _pick(shares, rng)]
-    others = [sketch for sketch in sketches if sketch is not source]
-    goal = others[_pick(np.array([sketch["log_weight"] for sketch in others]), rng)]
+    goal = sketches[_pick(np.array([sketch["log_weight"] for sketch in sketches]), rng)]
+    if goal is source:
+        return state
     normals, log_jacobian = _normals(source, reference, state.x)
     n, n_values, log_ratio = goal["key"][0], target.n_values, 0.0
     like, slots = state, state.slots
@@ -188,12 +189,8 @@ def jump(
     theirs = matching(target, sketches, new)
     log_ratio += _log_shares(theirs, new.x)[[s is goal for s in theirs]][0] - shares[index]
     log_ratio += log_jacobian - _normals(goal, reference, new.x)[1]
-    log_ratio += _log_choice(source, goal) - _log_choice(goal, source)
+    log_ratio += source["log_weight"] - goal["log_weight"]
     return new if -rng.exponential() < log_ratio + new.log_density - state.log_density else state
-
-
-def _log_choice(chosen: Sketch, current: Sketch) -> float:
-    return chosen["log_weight"] - np.log(-np.expm1(current["log_weight"]))
 
 
 def redraw(target: Target, state: State, sketches: list[Sketch], rng: np.random.Generator) -> State:

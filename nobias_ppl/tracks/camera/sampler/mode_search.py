@@ -106,7 +106,7 @@ class _Search:
             self.modes.sort(key=lambda mode: -mode.log_evidence)
         return log_evidence
 
-    def explore(self, only: int | None = None) -> None:
+    def explore(self, only: int | None = None, margin: float = _KEEP) -> None:
         """Try the neighbours of the best modes, or of the best at ``only`` that count."""
         while modes := [mode for mode in self.modes if only in (None, mode.peak.state.n)]:
             best, turn = modes[0].log_evidence, next(self._turns)
@@ -116,7 +116,7 @@ class _Search:
             if mode is None or turn > _MAX_TURNS:
                 return
             label = min(labels, key=lambda label: self._last_tried.get(label, -1))
-            self._try(mode, label, best, 0.0 if only else _KEEP)
+            self._try(mode, label, best, margin)
             self._last_tried[label] = turn
 
     def _untried(self, mode: _Mode, only: int | None) -> list[Label]:
@@ -141,10 +141,11 @@ class _Search:
         level = mode.peak.state.log_density + self.relief * (n - state.n) + best - here
         self._gains[n, *label] = here, self.attempt(state, level - margin - slack) - here
 
-    def run(self, start: State, fewer: bool = True) -> list[_Mode]:
-        """With ``fewer``, it also asks whether other kinds or switches would spare a state."""
+    def run(self, start: State) -> list[_Mode]:
+        """Explore, and then ask whether other kinds or switches would spare a state."""
         self.attempt(start)
         self.explore()
+        fewer = True
         while fewer and self.modes and self.target.count is not None:
             best = self.modes[0].peak.state
             if best.n == 1:
@@ -153,7 +154,7 @@ class _Search:
                 self.target.evaluate(death(self.target, best, k).state) for k in range(best.n)
             )
             self.attempt(max(deaths, key=lambda state: state.log_density))
-            self.explore(only=best.n - 1)
+            self.explore(only=best.n - 1, margin=0)
             self.explore()
             fewer = self.modes[0].peak.state.n < best.n
         return self.modes
@@ -230,13 +231,20 @@ def search(
         centred = State(start.slots, reference["log_options"].argmax(axis=1), x)
         start = centred if target.prior(centred).values else start
     share = _SAMPLED_LINKS / target.n_links
-    if share < 0.5:
+    if share < 0.4:
         with _sampled(target, share, rng):
             found = _Search(target, reference, widely, rng, (1 - share) * max(0, price - 3)).run(
                 start
             )
-        start = found[0].peak.state if found else start
-    modes = _Search(target, reference, widely, rng).run(start, fewer=share >= 0.5)
+        # All the links may show subtler kinds, but a state that pays its price is in the sample.
+        whole = _Search(target, reference, widely, rng)
+        for mode in found:
+            if mode.log_evidence > found[0].log_evidence - _EXPLORE:
+                whole.attempt(mode.peak.state)
+        if modes := whole.modes:
+            whole.explore(only=modes[0].peak.state.n, margin=_KEEP)
+    else:
+        found = modes = _Search(target, reference, widely, rng).run(start)
     if not modes:
         raise UnsupportedModelError(
             f"The density has no finite gradient at the start of {target.names}. Check the "
@@ -247,15 +255,16 @@ def search(
     for mode in (m for m in modes if m.log_evidence > modes[0].log_evidence - _KEEP_COUNT):
         kept += [mode] * all(mode.peak.state.n != other.peak.state.n for other in kept)
     # Flattened, so that a mode whose evidence was underrated is still proposed.
-    log_weights = np.array([0.6 * mode.log_evidence for mode in kept])
+    log_weights = np.array([0.75 * mode.log_evidence for mode in kept])
     log_weights -= np.logaddexp.reduce(log_weights)
     sketches: list[Sketch] = [
         {**fit_sketch(target, mode.peak), "log_weight": float(w), "log_evidence": mode.log_evidence}
         for mode, w in zip(kept, log_weights, strict=True)
     ]
     log_evidence = np.full(target.max_states, np.nan)
-    for mode in reversed(modes):
-        log_evidence[mode.peak.state.n - 1] = mode.log_evidence - modes[0].log_evidence
+    scale = 1 if found is modes else 1 / share
+    for mode in reversed(found):
+        log_evidence[mode.peak.state.n - 1] = scale * (mode.log_evidence - found[0].log_evidence)
     return {
         "sketches": sketches,
         "reference": reference,

@@ -24,7 +24,7 @@ from nobias_ppl.tracks.hdp.track_step import Record, TrackStep
 
 _SECOND_SEARCH = 20
 _FEW_LINKS = 1000
-_LEAST_TRAJECTORIES = 0.15
+_LEAST_TRAJECTORIES = 0.05
 
 
 class CameraStep(TrackStep):
@@ -44,7 +44,7 @@ class CameraStep(TrackStep):
 
     name = "camera"
     default_tune_steps = 25
-    first_draws = 200
+    first_draws = 250
     max_draws = 10_000
     stats_dtypes_shapes = {
         "sweeps": (int, []),
@@ -130,26 +130,26 @@ class CameraStep(TrackStep):
         # Where independent proposals are often accepted, they are far cheaper than a trajectory.
         own = mode_moves.nearest(target, sketches, state)
         rate = own[0]["redraw_rate"] if own and own[0]["key"] == target.key(state) else 0.0
-        moving = self.tune or rng.random() < max(_LEAST_TRAJECTORIES, 1.5 - 2.5 * rate)
-        tuning = 0.15 * self.tune, self.target_accept
+        moving = rng.random() < max(0.5 if self.tune else _LEAST_TRAJECTORIES, 1.3 - 2.5 * rate)
+        tuning = 0.2 * self.tune, self.target_accept
         state, *found = mode_moves.hamiltonian(
             target, state, sketches, reference, rng, tuning, moving
         )
         stats |= dict(zip(("hamiltonian_acceptance", "energy", "diverging"), found, strict=True))
-        repeat("redraw", 3, mode_moves.redraw, sketches)
+        repeat("redraw", 2 + (rate < 0.6) + (rate < 0.4), mode_moves.redraw, sketches)
         if self.tune and own and own[0]["key"] == target.key(state):
             own[0]["redraw_rate"] += 0.1 * (stats["redraw_acceptance"] - rate)
         active = own[0]["active"] if own else target.in_use(state)
         state = refresh_idle(target, state, active, reference, rng)
         repeat(
             "jump",
-            min(len(sketches) - 1, 2 + len(sketches) // 6),
+            min(len(sketches) - 1, 2 + len(sketches) // 4),
             mode_moves.jump,
             sketches,
             reference,
         )
         # Blind moves are seldom accepted once there are many links, and cost as much as any.
-        times = int(min(0.1 + _FEW_LINKS / target.n_links, 2) + rng.random())
+        times = int(min(0.02 + _FEW_LINKS / target.n_links, 2) + rng.random())
         counting = times * (target.count is not None)
         repeat("split_merge", min(counting, 1), jumps.split_or_merge, reference["centre"])
         repeat("birth_death", counting, jumps.birth_or_death)
