@@ -40,6 +40,7 @@ if __name__ == "__main__":
 
     print(az.summary(sampled, var_names=["means", "scatter"]))
     print("Truth: means", TRUE_MEANS, "scatter 0.2")
-    shares = nb.score_tables(nb.factor_result(sampled, subspace))["mean"].to_numpy()
+    idata = nb.factor_result(sampled, subspace)
+    shares = nb.score_tables(idata)["mean"].to_numpy()
     print(f"RMSE of the shares: {np.sqrt(((shares - truth.scores) ** 2).mean()):.3f}")
     print("Converged:", bool(sampled.attrs["converged"]))

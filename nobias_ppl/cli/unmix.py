@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--reference-scale",
         choices=("linear", "log2", "counts"),
-        help="what the reference's values are (default: as for --scale)",
+        help="what the reference's values are (default: guessed, like the matrix's)",
     )
     add("--markers", type=Path, metavar="FILE", help="a table with the columns gene and type")
     add("--samples", type=Path, metavar="FILE", help="a sheet with the column sample, and others")
