@@ -39,10 +39,14 @@ def vca(values, n_factors):
 
 
 def least_squares(frame, reference):
-    """Non-negative least squares of each sample on the reference, rescaled to shares."""
+    """Non-negative least squares of each sample on the reference, rescaled to shares.
+
+    Each gene is divided by its level plus the mean level. Unweighted, a few high genes decide it.
+    """
     genes = frame.index.intersection(reference.index)
-    signatures = reference.loc[genes].to_numpy()
-    amounts = np.array([nnls(signatures, column)[0] for column in frame.loc[genes].to_numpy().T])
+    signatures, values = reference.loc[genes].to_numpy(), frame.loc[genes].to_numpy()
+    scale = signatures.mean(axis=1, keepdims=True) + signatures.mean()
+    amounts = np.array([nnls(signatures / scale, column)[0] for column in (values / scale).T])
     return amounts / amounts.sum(axis=1, keepdims=True)
 
 

@@ -126,7 +126,10 @@ def main():
     results["reference"] = [with_reference(folder, case) for case in WITH_REFERENCE]
     lines = load(folder, WITH_REFERENCE[-1])[1]
     results["unknown"] = [with_reference(folder, WITH_REFERENCE[-1], name) for name in lines]
-    results = save_results("unmixing_real", results | {"h3n2": influenza(folder)})
+    write_page(save_results("unmixing_real", results | {"h3n2": influenza(folder)}))
+
+
+def write_page(results):
     flu = results["h3n2"]
     save_page(
         "unmixing_real",
@@ -150,7 +153,8 @@ def main():
             _with_mean(results["later"]),
             "## With a reference",
             "R is free, and nothing is adjusted. NNLS is the RMSE of non-negative least squares on "
-            "all shared genes. The reference of `mixology_rna` is the mean of its pure samples. "
+            "all shared genes, each divided by its level plus the mean level. "
+            "The reference of `mixology_rna` is the mean of its pure samples. "
             "Where another R is found than the true one, the shares are from a run with R given.",
             _with_mean(results["reference"]),
             "The mixtures of `mixology_rna`, with one cell line left out of the reference:",
