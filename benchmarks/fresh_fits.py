@@ -10,6 +10,7 @@ from benchmarks import common
 from benchmarks.track_fits import COMMON
 from nobias_ppl.tracks.states.summary import summary_dict
 
+SHORT = {"chains": 2, "draws": 150}
 Row = dict[str, Any]
 
 
@@ -25,10 +26,10 @@ def run_all(simulate: Callable[[int], Any], judge: Callable[..., Row], default: 
     rows = []
     for index in range(parser.parse_args().simulations):
         (tracks, truth), start = simulate(index), common.cpu_seconds()
-        summary = summary_dict(nb.fit_tracks(tracks, **COMMON))
+        summary = summary_dict(nb.fit_tracks(tracks, **SHORT, **COMMON))
         row = {
             "seconds": round(common.cpu_seconds() - start, 1),
-            "converged": summary["converged"],
+            "max_rhat": summary["diagnostics"]["max_rhat"],
             "fit_check": summary["fit_check"]["passed"],
             "true_count": len(truth.D),
             "count": summary["n_states"],

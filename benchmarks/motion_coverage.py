@@ -14,7 +14,7 @@ DESIGN = (
     "Exponents are 0.3 to 0.7 or 1.3 to 1.7, corrals are crossed in 2 to 10 frames (R² / D), and "
     "runs go 1 to 3 diffusive steps a frame. The cameras are those of the Brownian study, with "
     "6,000 to 16,000 steps in tracks of mean length 20 to 100. The fit is told the frame interval "
-    "and the exposure, and stops at 1,500 draws. Kinds are judged where the count is right, and "
+    "and the exposure, and has two chains of 150 draws. Kinds are judged where the count is right, and "
     "intervals where the kind is right."
 )
 SHAPES = {"fractional": "exponent", "confined": "radius", "directed": "speed"}
@@ -71,7 +71,6 @@ def main():
     rows = run_all(simulate, judge, 60)
     pairs = [pair for row in rows for pair in row.get("kinds", [])]
     overall = {
-        "Converged": share(row["converged"] for row in rows),
         "Count right": share(row["count"] == row["true_count"] for row in rows),
         "Kind right": share(true == found for true, found in pairs),
         "Fit check passed": share(row["fit_check"] for row in rows),

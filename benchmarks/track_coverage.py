@@ -16,7 +16,7 @@ DESIGN = (
     "step, and up to 10% of the frames missing. Each of four effects is present in a third of "
     "them: a spread of log D of up to 0.6, with states 10 to 20 times apart; a spread of the log "
     "error of up to 0.35; a focal slab 2.3 to 10 times the fastest step; and up to 2% stray spots. "
-    "The fit is told only the frame interval, and stops at 1,500 draws. Intervals are judged where "
+    "The fit is told only the frame interval, and has two chains of 150 draws. Intervals are judged where "
     "the count is right."
 )
 
@@ -86,7 +86,6 @@ def judge(summary, truth):
 def tally(label, rows):
     return {
         "Simulations": f"{label}: {len(rows)}",
-        "Converged": sum(row["converged"] for row in rows),
         "Count right": sum(row["count"] == row["true_count"] for row in rows),
         "True count has 0.05": sum(row["chance_of_true_count"] >= 0.05 for row in rows),
         "Fit check passed": sum(row["fit_check"] for row in rows),

@@ -38,7 +38,9 @@ class _Steps:
         path = np.pad(displacement[self.links].T.cumsum(axis=1), [(0, 0), (1, 0)])
         return [((path[:, n:] - path[:, :-n]) ** 2).sum(axis=0)[self.runs[n]] for n in lags]
 
-    def statistics(self, displacement: np.ndarray, robust: bool) -> tuple[list[float], list[np.ndarray]]:
+    def statistics(
+        self, displacement: np.ndarray, robust: bool
+    ) -> tuple[list[float], list[np.ndarray]]:
         """The typical jumps and the correlations of steps, and the jumps' quantiles.
 
         If ``robust``, they are geometric means and mean cosines, in which slow molecules count as
@@ -49,7 +51,9 @@ class _Steps:
         sizes = (steps**2).sum(axis=0)
         unit = steps / np.sqrt((sizes if robust else sizes.mean()) + 1e-300)
         turns = [(unit[:, n:] * unit[:, :-n]).sum(axis=0)[self.runs[n + 1]] for n in self.turn_lags]
-        typical = [np.sqrt(np.exp(np.log(x + 1e-300).mean()) if robust else x.mean()) for x in squares]
+        typical = [
+            np.sqrt(np.exp(np.log(x + 1e-300).mean()) if robust else x.mean()) for x in squares
+        ]
         quantiles = [np.sqrt(x[(_QUANTILES * len(x)).astype(int)]) for x in squares]
         return [*typical, *(x.mean() for x in turns)], quantiles
 

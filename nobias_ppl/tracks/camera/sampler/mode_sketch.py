@@ -15,6 +15,8 @@ from nobias_ppl.tracks.camera.sampler.target import State, Target
 
 _STRAIGHT = 1e-6
 _RIDGE_RATIO = 3.0
+_STEEPEST = 15.0
+"""A steeper gradient so near the mode is a local cliff, and says nothing of the width."""
 
 
 class Sketch(TypedDict):
@@ -187,13 +189,13 @@ def _refit(target: Target, sketch: Sketch, state: State) -> tuple[Sketch, float]
     """
     size = len(sketch["mean"])
     centre = visit(target, sketch, state, np.zeros(size))
-    if centre is None or not size:
+    if centre is None or not size or np.abs(centre.gradient).max() > _STEEPEST:
         return sketch, 0.0
     precision, slope = np.eye(size), centre.gradient.copy()
     for index, axis in enumerate(np.eye(size)):
-        for reach in (1.0, 0.3):
+        for reach in (1.0, 0.3, 0.05):
             up, down = (visit(target, sketch, state, sign * reach * axis) for sign in (1, -1))
-            if up and down:
+            if up and down and max(np.abs(x.gradient).max() for x in (up, down)) < _STEEPEST:
                 precision[index] = (down.gradient - up.gradient) / (2 * reach)
                 slope += (up.gradient + down.gradient) / 2 - centre.gradient
                 break
