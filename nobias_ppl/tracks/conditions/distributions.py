@@ -7,9 +7,9 @@ from scipy.special import ndtr
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.states.quantities import apparent_D
 
-D_EDGES = np.logspace(-6, 4, 201)
+D_EDGES = np.logspace(-6, 4, 401)
 JUMP_EDGES = np.logspace(-4, 3, 113)
-_SMOOTHING = 0.12  # in log D, about one bin
+_SMOOTHING = 0.12  # in log D, about two bins
 _DRAWS = 200
 _SPOTS = 1500
 

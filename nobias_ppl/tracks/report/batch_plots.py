@@ -90,7 +90,7 @@ def spectrum_plot(summary: Summary, pictured: xr.Dataset) -> Plot:
         "The spectrum of D. Each cell's states are spread by their uncertainty and by the "
         "differences between their molecules. Thick lines are means over the cells, thin lines "
         "single cells, and the dashed line divides bound from free. Where the noise hides all "
-        "movement, the shape of the lowest peak means little."
+        "movement, the shape of the lowest peak means little. Peaks are smoothed by 12% in D."
     )
     plot = _overlay("spectrum", pictured["spectrum"], groups, _names(summary), caption)
     axes = plot.figure.axes[0]

@@ -51,7 +51,7 @@ def jump_plot(checks: xr.Dataset, frame_interval: float) -> Plot | None:
     curves.yaxis.set_major_formatter(PercentFormatter(1))
     curves.legend(title="Lag")
     ratios.axhline(1, color="0.4", linewidth=0.8)
-    ratios.set(xlabel="Percentile of the jumps", ylabel="Observed / predicted length")
+    ratios.set(yscale="log", xlabel="Percentile of the jumps", ylabel="Observed / predicted length")
     ratios.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
     caption = (
         "Jump lengths at several lags. On the left, the observed points should follow the "
@@ -72,10 +72,10 @@ def correlation_plot(checks: xr.Dataset) -> Plot | None:
     axes.vlines(lags, lower, upper, color="#cfd5dd", linewidth=12, label="Predicted (95%)")
     axes.plot(lags, turns["observed"], "ko", markersize=4, label="Observed")
     axes.axhline(0, color="0.4", linewidth=0.8, zorder=0)
-    axes.set(xlabel="Lag (frames)", ylabel="Mean cosine of the angle", xticks=lags, xmargin=0.15)
+    axes.set(xlabel="Lag (frames)", ylabel="Correlation", xticks=lags, xmargin=0.15)
     figure.legend(loc="outside right upper")
     caption = (
-        "The correlation of the directions of two steps. Localization error makes lag 1 negative, "
+        "The correlation of two steps of a track. Localization error makes lag 1 negative, "
         "and motion blur positive. From lag 2 on, negative values point to confinement or "
         "subdiffusion, and positive ones to directed motion."
     )
@@ -119,7 +119,7 @@ def msd_plot(checks: xr.Dataset, draws: xr.Dataset, states: list[dict[str, Any]]
     caption = (
         "Each state's mean squared displacement (MSD) along one axis, over the runs of steps that "
         "were assigned to it. The points should follow the coloured line, which comes from "
-        "simulated tracks that were assigned in the same way. The band is the range of those "
-        "simulations."
+        "simulated tracks that were assigned in the same way. The band is the range of only a "
+        "few simulations, so points may lie a little outside it."
     )
     return Plot("msd", figure, caption, pd.concat(numbers))

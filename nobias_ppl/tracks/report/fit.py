@@ -78,7 +78,7 @@ def _highlights(summary: Summary, draws: xr.Dataset, slow_below: float) -> list[
     else:  # format 1
         values = slow_and_mobile(draws, draws["occupancy"].to_numpy(), slow_below)
         overall = {name: summarize_draws(x) for name, x in values.items() if np.isfinite(x).all()}
-    label = f"Bound fraction of {'molecules' if of_molecules else 'observed time'}"
+    label = f"Bound fraction ({'molecules' if of_molecules else 'of time'})"
     found = [wording.highlight(label, overall["slow_share"], "%", 100)]
     if overall.get("mobile_D"):
         found.append(wording.highlight("Free D", overall["mobile_D"], " µm²/s"))
@@ -219,7 +219,7 @@ def _checks(idata: xr.DataTree, summary: Summary, steps: Steps) -> list[Item]:
 def _prices(summary: Summary) -> list[Item]:
     if not (rows := summary.get("count_by_price")):
         return []
-    counts = [f"{row['n_states']}{' or more' * row['or_more']}" for row in rows]
+    counts = [str(row["n_states"]) for row in rows]
     text = (
         "No model fits real tracks exactly, so one more state must improve the fit by a set price. "
         + (
@@ -230,6 +230,8 @@ def _prices(summary: Summary) -> list[Item]:
     )
     header = ["Price of a state (log odds)", *(number(row["price"], 2) for row in rows)]
     caption = "The middle price was used. These counts rest on approximate evidence."
+    if most := [row["n_states"] for row in rows if row["or_more"]]:
+        caption += f" The search for states ended at {most[0]}, so a lower price might admit more."
     return [text, Table(header, [["Number of states", *counts]], caption)]
 
 

@@ -42,7 +42,8 @@ def spectrum_plot(draws: xr.Dataset, slow_below: float) -> Plot:
     caption = (
         "The spectrum of D. A peak's area is its state's fraction, and its width holds both the "
         "uncertainty of D and the differences between molecules. The dashed line divides bound "
-        "from free. A state that is not Brownian has the D that gives its MSD at 0.1 s."
+        "from free. A state that is not Brownian has the D that gives its MSD at 0.1 s. "
+        "Every peak is smoothed by 12% in D."
     )
     numbers = {"D": D} | {f"state_{k}": part for k, part in enumerate(density)}
     return Plot("spectrum", figure, caption, pd.DataFrame(numbers))
