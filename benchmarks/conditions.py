@@ -141,26 +141,36 @@ def real_record(cost: common.Cost, summary: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def write_page(results: dict[str, Any]) -> None:
+def verdict_blocks(record: dict[str, Any]) -> list[str]:
     rates = [
         {"Truth": name}
         | {k.capitalize(): x if k == "cells" else f"{x:.1%}" for k, x in row.items()}
-        for name, row in results["verdicts"].items()
+        for name, row in record.items()
     ]
-    record = results["real"]
-    joint = record["joint"]
-    blocks = [
+    return [
         "## Verdicts",
         f"{sum(POOL_SIZES.values())} cells of 2,000 to 4,000 steps of 10 ms were simulated, with D "
         "= 0.02 and 2 µm²/s, and fitted under two shared states as `batch` does. Between cells, "
         "the bound fraction has a standard deviation of 0.06, the free D of 10% and the pace of "
         f"switching of 20%. For each row, {EXPERIMENTS} experiments drew their cells from those, "
-        "so the experiments overlap. The next three columns after the cells of a condition give "
+        "so the experiments overlap, and a rate near 5% has a standard error of 1.1 points. "
+        "The next three columns after the cells of a condition give "
         "how often a change was declared, and the last two how often the interval held the truth.",
         common.markdown_table(rates),
+    ]
+
+
+def scaling_blocks(record: list[dict[str, Any]]) -> list[str]:
+    return [
         "## Cost",
         f"Such cells, through `nobias batch {SCALING_OPTIONS} --no-classify --no-report`.",
-        common.markdown_table(results["scaling"]),
+        common.markdown_table(record),
+    ]
+
+
+def real_blocks(record: dict[str, Any]) -> list[str]:
+    joint = record["joint"]
+    return [
         "## Halo-CTCF against Halo-NLS",
         "Five cells of each (Hansen et al. 2018; Heckert et al. 2022), with `--focal-depth 0.7`. "
         f"The batch took {record['cpu_seconds'] / 60:.1f} CPU minutes and "
@@ -174,6 +184,11 @@ def write_page(results: dict[str, Any]) -> None:
         ),
         common.markdown_table(joint["effects"]),
     ]
+
+
+def write_page(results: dict[str, Any]) -> None:
+    parts = {"verdicts": verdict_blocks, "scaling": scaling_blocks, "real": real_blocks}
+    blocks = [b for name, part in parts.items() if name in results for b in part(results[name])]
     common.save_page(NAME, "Comparing conditions", blocks)
 
 
