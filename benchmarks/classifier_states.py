@@ -41,7 +41,12 @@ BROWNIAN_DESIGNS = (
     (400, 50, 0.1, 0.01),
 )
 HELD_OUT_SEED = 1000  # The shipped weights come from seed 0.
-HELD_OUT = {"camera": 150, "paper": 80}
+HELD_OUT = {"camera": 40, "paper": 80, "known": 400}
+CUT_BY = {
+    "camera": "`approximate_fit` of the camera model",
+    "paper": "the paper's model",
+    "known": "their known parameters",
+}
 BANDS = (0, 0.6, 0.8, 0.9, 0.97, 1)
 
 
@@ -132,7 +137,7 @@ def main() -> None:
         {
             "mixtures": paper_mixtures(),
             "brownian": brownian_states(),
-            "held_out": {model: held_out_states(model) for model in MODELS},
+            "held_out": {model: held_out_states(model) for model in HELD_OUT},
         },
     )
     blocks = [
@@ -167,7 +172,7 @@ def main() -> None:
     ]
     for model, found in results["held_out"].items():
         blocks += [
-            f"### {HELD_OUT[model]} experiments, cut by the {model} model",
+            f"### {HELD_OUT[model]} experiments, cut by {CUT_BY[model]}",
             markdown_table(found["verdicts"]),
             markdown_table(found["calibration"]),
             f"The mean absolute error of α is {found['alpha_error']:.3f}.",

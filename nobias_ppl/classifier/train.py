@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nobias_ppl.classifier.network import load_weights, save_weights
-from nobias_ppl.classifier.training.experiments import known_states
+from nobias_ppl.classifier.training.experiments import CUTS, known_states
 from nobias_ppl.classifier.training.keras_models import import_keras
 from nobias_ppl.classifier.training.train_network import train_network
 from nobias_ppl.classifier.training.train_pooling import train_pooling
-
-_EXPERIMENTS = {"camera": 1, "paper": 0.6, "truth": 10}  # For each one of --experiments.
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -19,7 +17,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--out", type=Path, required=True, help="folder for the two weight files")
     add("--seed", type=int, default=0)
     add("--batches", type=int, default=20_000, help="of 256 simulated tracks")
-    add("--experiments", type=int, default=160, help="camera-model fits that pooling learns from")
+    add(
+        "--experiments",
+        type=int,
+        nargs=3,
+        default=(40, 120, 2000),
+        metavar="N",
+        help="for pooling, cut by the camera model, the paper's model and known parameters",
+    )
     stage = parser.add_mutually_exclusive_group().add_argument
     stage("--network-only", action="store_true", help="stop before pooling")
     stage("--pooling-only", action="store_true", help="keep the network.npz that is in --out")
@@ -30,10 +35,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.network_only:
         return
     recurrent, states = load_weights(args.out / "network.npz"), []
-    for cut, share in _EXPERIMENTS.items():
-        for index in range(count := round(share * args.experiments)):
+    for cut, count in zip(CUTS, args.experiments, strict=True):
+        for index in range(count):
             states += known_states(args.seed, index, cut, recurrent)
-        print(f"Cut {count} experiments by the {cut}: {len(states)} states so far.", flush=True)
+        print(f"Cut {count} experiments ({cut}): {len(states)} states so far.", flush=True)
     save_weights(train_pooling(args.seed, states), args.out / "pooling.npz")
 
 

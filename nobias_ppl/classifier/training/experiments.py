@@ -14,9 +14,12 @@ from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.fit import approximate_fit, fit_tracks
 from nobias_ppl.tracks.simulate.anomalous import Motion, simulate_mixture
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
+from nobias_ppl.tracks.states.filmed_motion import FilmedMotion
+from nobias_ppl.tracks.states.molecules import Molecules
+from nobias_ppl.tracks.states.own_labels import own_probabilities
 
-CUTS = ("camera", "paper", "truth")
-"""What cuts an experiment into states. The truth costs no fit, so it can supply rare cases."""
+CUTS = ("camera", "paper", "known")
+"""What cuts an experiment into states. Known parameters cost no fit, so they supply rare cases."""
 
 # The shares of the classes among the states of three sorts of experiment, and those of the sorts.
 _CLASS_SHARES = np.array(
@@ -41,16 +44,15 @@ def known_states(
 ) -> list[KnownState]:
     """The states of one experiment. Those of a fit that finds the camera come again, blind."""
     rng = np.random.default_rng([seed, CUTS.index(cut), index])
-    tracks, states, motions, error = draw_experiment(rng, strays=cut != "truth")
-    if cut == "truth":
-        found = tracks.steps, states[tracks.steps], np.ones(len(tracks.steps)), len(motions)
-        stated = error * rng.lognormal(0, 0.15)
-        labelling = Labelling(replace(tracks, localization_error=stated), *found)
+    tracks, states, motions, error = draw_experiment(rng, cut)
+    if cut == "known":
+        stated = replace(tracks, localization_error=error * rng.lognormal(0, 0.15))
+        labelling = _cut_by_known_parameters(stated, states, motions)
     else:
         told = tracks if rng.random() < 0.5 else blind(tracks)
         options: dict[str, Any] = {"draws": 20, "random_seed": int(rng.integers(2**31))}
         if cut == "camera":
-            idata = approximate_fit(told, **options)
+            idata = approximate_fit(told, max_states=5, focal_depth="none", **options)
         else:
             idata = fit_tracks(told, model=cut, chains=1, progressbar=False, **options)
         labelling = Labelling.from_fit(idata)
@@ -66,14 +68,42 @@ def known_states(
     return known
 
 
+def _cut_by_known_parameters(
+    tracks: Tracks, states: np.ndarray, motions: list[Motion]
+) -> Labelling:
+    """The labels of a Gaussian model that has each state's true size of step and exponent."""
+    point, count = tracks.steps, len(motions)
+    squares = (np.diff(tracks.positions, axis=0)[point] ** 2).mean(axis=1)
+    error, shutter = tracks.localization_error or 0.0, (tracks.exposure or 0) / _INTERVAL
+    filmed, molecules = [], []
+    for state, motion in enumerate(motions):
+        size, exponent = 2 * motion.D * _INTERVAL, motion.alpha
+        if motion.kind in ("CTRW", "confined") and (own := states[point] == state).any():
+            size = max(squares[own].mean() - 2 * error**2, size / 100)
+        exponent = 1.0 if motion.kind == "CTRW" else exponent
+        axes = np.ones(tracks.dims)
+        filmed.append(FilmedMotion("fractional", size, exponent, None, axes, error * axes, shutter))
+        molecules.append(
+            Molecules(np.full(tracks.n_tracks, size), np.full(tracks.n_tracks, exponent))
+        )
+    moves, joined = np.full((count, count), 0.1), point[:-1][np.diff(point) == 1]
+    np.add.at(moves, (states[joined], states[joined + 1]), 1)
+    chain = moves.sum(axis=1) / moves.sum(), moves / moves.sum(axis=1, keepdims=True)
+    trusted, errors = np.ones(len(states), bool), np.ones(tracks.positions.shape)
+    found = own_probabilities(tracks, trusted, errors, filmed, molecules, *chain)[point]
+    return Labelling(tracks, point, found.argmax(axis=1), found.max(axis=1), count)
+
+
 def draw_experiment(
-    rng: np.random.Generator, strays: bool
+    rng: np.random.Generator, cut: str
 ) -> tuple[Tracks, np.ndarray, list[Motion], float]:
     """Tracks, the true state of each point (points,), each state's motion, and a typical error."""
     count = int(rng.choice([1, 2, 3, 4], p=[0.12, 0.38, 0.33, 0.17]))
     D = 0.003 * np.cumprod(log_uniform(rng, 3, 100 if count < 3 else 20, count))
     length = int(log_uniform(rng, 6, 150))
-    n_tracks = int(count**0.5 * log_uniform(rng, 1_000, 16_000) / length)
+    n_tracks = int(
+        count**0.5 * log_uniform(rng, 1_000, 8_000 if cut == "camera" else 20_000) / length
+    )
     geometric = length < 40 and rng.random() < 0.6
     switching = float(log_uniform(rng, 0.004, 0.15))
     exposure = _INTERVAL * rng.choice([0, 1, rng.random()], p=[0.3, 0.4, 0.3])
@@ -108,7 +138,7 @@ def draw_experiment(
             geometric_lengths=geometric,
             localization_error=0.0,
             missing=0.05 if rng.random() < 0.3 else 0.0,
-            stray_spots=rng.uniform(0, 0.02) * (strays and rng.random() < 0.2),
+            stray_spots=rng.uniform(0, 0.02) * (cut != "known" and rng.random() < 0.2),
             link_radius=5 * np.sqrt(2 * D[-1] * _INTERVAL),
             **shared,
         )

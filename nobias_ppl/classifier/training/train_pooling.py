@@ -14,7 +14,7 @@ from nobias_ppl.classifier.training import keras_models
 from nobias_ppl.classifier.training.examples import log_uniform
 from nobias_ppl.classifier.training.experiments import KnownState
 
-_SUBSETS = {True: 16, False: 5}  # Of a state that a fit cut, and of one that the truth cut.
+_SUBSETS = {True: 16, False: 5}  # Of a state that a fit cut, and of one cut without a fit.
 _FOLDS = 4
 _BATCH = 256
 # A state pins alpha far better than a segment does, so its small errors need more weight.
@@ -27,7 +27,7 @@ def train_pooling(seed: int, states: Sequence[KnownState], epochs: int = 8) -> W
     The scale is the best one for whole fitted states, each judged without its own experiment.
     """
     rng = np.random.default_rng(seed)
-    fitted = np.array([not state.cut.startswith("truth") for state in states])
+    fitted = np.array([not state.cut.startswith("known") for state in states])
     fold = np.array([state.experiment % _FOLDS for state in states])
     targets = _targets(states)
     owner = np.repeat(np.arange(len(states)), [_SUBSETS[by_fit] for by_fit in fitted])
