@@ -13,14 +13,15 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.common import cpu_seconds, markdown_table, save_page, save_results, shared_folder
+from benchmarks.common import markdown_table, save_page, save_results, shared_folder
 from nobias_ppl.files.csv_output import write_csv
-from nobias_ppl.tracks.fit import fit_tracks
+from nobias_ppl.tracks.fit import approximate_fit
 from nobias_ppl.tracks.readers.read_tracks import read_tracks
 from nobias_ppl.tracks.states.segments import segment_table
 
 NAME = "andi2"
 TRUE_COUNTS = (3, 2, 2, 2, 2, 2, 2, 1, 2)
+MAX_STATES = 4
 CAMERA = {"unit": "um", "frame_interval": 1.0, "exposure": 0.0, "localization_error": 0.12}
 METRICS = {
     "RMSE": "Change-point RMSE",
@@ -33,11 +34,11 @@ WINNER = {"RMSE": 1.363, "Jaccard": 0.771, "MAE_alpha": 0.167, "MSLE_K": 0.0099,
 
 
 def fit(data: Path, name: str, folder: Path) -> dict[str, Any]:
-    tracks, start = read_tracks(data / f"{name}.csv.gz", **CAMERA), cpu_seconds()
-    idata = fit_tracks(tracks, random_seed=1, progressbar=False)
+    tracks = read_tracks(data / f"{name}.csv.gz", **CAMERA)
+    idata = approximate_fit(tracks, draws=100, max_states=MAX_STATES, random_seed=1)
     (folder / name).mkdir()
     write_csv(segment_table(idata), folder / name / "segments.csv")
-    return {"motion": idata["states"]["motion"].to_numpy(), "cpu_seconds": cpu_seconds() - start}
+    return {"motion": idata["states"]["motion"].to_numpy()}
 
 
 def measure(scorer_python: str) -> dict[str, Any]:
@@ -69,7 +70,6 @@ def main() -> None:
             "True states": count,
             "States found": found["motion"],
             **metrics(found),
-            "CPU s": found["cpu_seconds"],
         }
         for number, (count, found) in enumerate(
             zip(TRUE_COUNTS, results["experiments"], strict=True), 1
@@ -84,7 +84,10 @@ def main() -> None:
         markdown_table(overall),
         "## Each experiment",
         "Each fit was told the frame interval, an exposure of 0 and the localization error, and "
-        "nothing else. FITS "
+        "nothing else. To save time, the fits are those of `approximate_fit`, which runs no chain, "
+        f"with at most {MAX_STATES} states. Where that many were found, `nobias fit` may find "
+        "more, and its scores may differ. The molecules of these experiments differ in their "
+        "exponents, which the model can describe only by further states.",
         "The scores are those of `segments.csv`. The challenge's labels have no stay under three "
         "steps, so the scorer merges such a stay into its neighbour.",
         markdown_table(each),

@@ -6,14 +6,13 @@ import numpy as np
 
 from benchmarks.common import markdown_table, save_page, save_results
 from nobias_ppl.classifier.kinds import TYPES
-from nobias_ppl.classifier.pooling import decide, pool
+from nobias_ppl.classifier.pooling import ANOMALOUS_LEVEL, decide, pool
 from nobias_ppl.classifier.states import classify_states
 from nobias_ppl.classifier.training.experiments import known_states
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.fit import fit_tracks
+from nobias_ppl.tracks.fit import approximate_fit, fit_tracks
 from nobias_ppl.tracks.simulate.anomalous import Motion, simulate_mixture
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
-from nobias_ppl.tracks.states.summary import summary_dict
 
 NAME = "classifier_states"
 MODELS = ("camera", "paper")
@@ -41,7 +40,7 @@ BROWNIAN_DESIGNS = (
     (400, 50, 0.1, 0.01),
 )
 HELD_OUT_SEED = 1000  # The shipped weights come from seed 0.
-HELD_OUT = {"camera": 40, "paper": 80, "known": 400}
+HELD_OUT = {"camera": 24, "paper": 50, "known": 400}
 CUT_BY = {
     "camera": "`approximate_fit` of the camera model",
     "paper": "the paper's model",
@@ -50,20 +49,22 @@ CUT_BY = {
 BANDS = (0, 0.6, 0.8, 0.9, 0.97, 1)
 
 
-def fitted_states(tracks: Tracks, model: str, **sampling: Any) -> list[dict[str, Any]]:
-    idata = fit_tracks(tracks, model=model, cores=1, random_seed=1, progressbar=False, **sampling)
-    states = summary_dict(idata)["states"]
-    return [
-        {"D": state["D"]["mean"], **answer}
-        for state, answer in zip(states, classify_states(idata), strict=True)
-    ]
+def fitted_states(tracks: Tracks, model: str) -> list[dict[str, Any]]:
+    if model == "camera":
+        idata = approximate_fit(tracks, draws=100, max_states=5, random_seed=1)
+    else:
+        idata = fit_tracks(
+            tracks, model=model, chains=1, draws=100, random_seed=1, progressbar=False
+        )
+    D = idata["states"]["D"].mean(("chain", "draw")).to_numpy()
+    return [{"D": value, **answer} for value, answer in zip(D, classify_states(idata), strict=True)]
 
 
 def paper_mixtures() -> dict[str, Any]:
     results = {}
     for name, states in MIXTURES.items():
         tracks, _ = simulate_mixture([motion for motion, _ in states], random_seed=1)
-        results[name] = {model: fitted_states(tracks, model, draws=100) for model in MODELS}
+        results[name] = {model: fitted_states(tracks, model) for model in MODELS}
     return results
 
 
@@ -81,8 +82,9 @@ def brownian_states() -> dict[str, list[dict[str, Any]]]:
             random_seed=seed,
         )
         for model in MODELS:
-            for state in fitted_states(tracks, model, chains=1, draws=100):
-                kept = {key: state[key] for key in ("D", "diffusion_type", "D_is_apparent")}
+            for state in fitted_states(tracks, model):
+                kept = {key: state[key] for key in ("D", "diffusion_type")}
+                kept["anomalous"] = state["type_probabilities"]["BM"] <= 1 - ANOMALOUS_LEVEL
                 results[model].append({"simulation": seed, **kept})
     return results
 
@@ -141,11 +143,13 @@ def main() -> None:
         },
     )
     blocks = [
+        "The camera model was fitted by `approximate_fit` with at most 5 states, and the paper's "
+        "model by one short chain.",
         "## The paper's mixtures (Table S4)",
         "500 tracks of 100 steps, Δt = 0.04 s, 1% switching a frame, no blur and no noise. The fit "
-        "is not told the camera, and runs 4 chains of 100 draws. The true D is the one-step "
-        "variance over 2Δt. Both models correct D for the blur and noise that they infer, so for "
-        "an FBM state theirs is an apparent value that need not match it.",
+        "is not told the camera. The true D is the one-step variance over 2Δt. The paper's model "
+        "takes memory for blur or noise and corrects D for it, so for an FBM state its D does not "
+        "match.",
     ]
     for name, found in results["mixtures"].items():
         counts = ", ".join(f"{len(states)} by the {model} model" for model, states in found.items())
@@ -156,14 +160,14 @@ def main() -> None:
             "Model": model,
             "States": len(states),
             **{name: sum(state["diffusion_type"] == name for state in states) for name in VERDICTS},
-            "Called anomalous (%)": 100 * np.mean([state["D_is_apparent"] for state in states]),
+            "Called anomalous (%)": 100 * np.mean([state["anomalous"] for state in states]),
         }
         for model, states in results["brownian"].items()
     ]
     blocks += [
         "## Purely Brownian data",
-        "20 simulations of 2 to 4 states, with full blur and 10 to 40 nm of noise, each fitted "
-        "with one chain of 100 draws. The target is at most 5% of states called anomalous.",
+        "20 simulations of 2 to 4 states, with full blur and 10 to 40 nm of noise. The target is "
+        "at most 5% of states called anomalous.",
         markdown_table(false_alarms),
         "## Random experiments",
         "Fresh experiments from the distribution that pooling was fitted on. The counts are of "

@@ -14,7 +14,9 @@ from nobias_ppl.tracks.states.filmed_motion import (
 from nobias_ppl.tracks.states.molecules import LONGEST_LINK, Molecules, noise_levels, own_motion
 from nobias_ppl.tracks.states.own_labels import own_probabilities
 
-_ROUNDS = 2
+_MOST_ROUNDS = 4
+_SETTLED = 0.005  # the share of labels that a round may still change
+_WEIGHT_OF_FITTED_RATES = 50  # in steps from each state
 _FRAMES_TO_MOVE = 10
 
 
@@ -60,12 +62,24 @@ def segment_table(idata: xr.DataTree) -> pd.DataFrame:
 
     molecules = estimate(label)
     if len(states) > 1 and any(own.exponents_differ or own.sizes_differ for own in molecules):
-        chain = _mean(idata, "occupancy"), _mean(idata, "transition_matrix")
-        for _ in range(_ROUNDS):
-            found = own_probabilities(tracks, trusted, errors, states, molecules, *chain)
-            label = found[point].argmax(axis=1)
-            molecules = estimate(label)
+        initial, fitted = _mean(idata, "occupancy"), _mean(idata, "transition_matrix")
+        transition = fitted
+        for _ in range(_MOST_ROUNDS):
+            found = own_probabilities(
+                tracks, trusted, errors, states, molecules, initial, transition
+            )
+            before, label = label, found[point].argmax(axis=1)
+            molecules, transition = estimate(label), _recounted(fitted, point, label)
+            if np.mean(label != before) < _SETTLED:
+                break
     return _table(tracks, point, label, states, molecules)
+
+
+def _recounted(fitted: np.ndarray, point: np.ndarray, label: np.ndarray) -> np.ndarray:
+    """The labels' transition matrix. Some fitted switches only stood in for unlike molecules."""
+    counts, joined = _WEIGHT_OF_FITTED_RATES * fitted, np.diff(point) == 1
+    np.add.at(counts, (label[:-1][joined], label[1:][joined]), 1)
+    return counts / counts.sum(axis=1, keepdims=True)
 
 
 def _mean(idata: xr.DataTree, name: str) -> np.ndarray:
