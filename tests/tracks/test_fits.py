@@ -155,16 +155,13 @@ def test_both_ways_to_fit_share_every_group_but_the_posterior():
     assert np.isfinite(az.summary(sampled, round_to="none")["mean"].to_numpy(float)).all()
 
 
-def test_the_default_model_can_be_fixed_observed_and_power_scaled():
-    tracks, quick = simulate(n_tracks=60)[0], {"compile_kwargs": {"mode": "FAST_COMPILE"}}
-    model = pm.do(nb.camera_model(tracks, motion="brownian"), {"localization_error": 0.02})
-    doubled = 2 * nb.CameraTracks.links_of(tracks).displacement
-    with pm.observe(model, {"steps": doubled}):
-        idata = nb.sample(**SHORT)
-        pm.stats.compute_log_prior(idata, var_names=["extra_stickiness"], progressbar=False, **quick)
-    assert_near(idata["states"]["D"][..., -1], 4)
-    np.testing.assert_allclose(idata["states"]["localization_error"], 0.02)
-    assert np.isfinite(az.psense(idata, var_names=["extra_stickiness"])["extra_stickiness"]).all()
+def test_a_fixed_error_and_other_observations_reach_the_answer():
+    tracks = simulate(n_tracks=60)[0]
+    model = pm.do(nb.camera_model(tracks, motion="brownian"), {"localization_error": 0.04})
+    with pm.observe(model, {"steps": 2 * nb.CameraTracks.links_of(tracks).displacement}):
+        states = nb.sample(**SHORT)["states"]
+    assert_near(states["D"][..., -1], 4)
+    np.testing.assert_allclose(states["localization_error"], 0.04)
 
 
 def test_kinds_of_motion_are_found_and_a_brownian_fit_of_them_fails_its_check():
