@@ -16,7 +16,7 @@ from nobias_ppl.tracks.states.summary import summary_dict
 CELLS = (
     "The cells are Halo-CTCF (Hansen et al. 2018) and Halo-NLS (Heckert et al. 2022), as "
     "`nobias batch data/tracks/cells/sheet.csv --focal-depth 0.7` fitted them. The bound fraction "
-    "is of molecules. The published one is Spot-On's, from the data's manifest."
+    "is of molecules. The published one is Spot-On's for CTCF and saSPT's for NLS, from the data's manifest."
 )
 PARTS = (
     "Parts of CTCF rep1 cell01, each by `approximate_fit` with the same focal depth. Rates are "
@@ -28,8 +28,9 @@ FIRST = "U2OS_C32_Halo-CTCF_PA-JF646_1ms-633nm_134Hz_rep1_cell01.mat"
 
 def published(tracks_folder):
     manifest = json.loads((tracks_folder / "files" / "manifest.json").read_bytes())
-    answers = {Path(x["path"]).name: x.get("published_answer", {}) for x in manifest["files"]}
-    return {name: answer["F_bound"] for name, answer in answers.items() if "F_bound" in answer}
+    answers = {Path(x["path"]).name: x.get("published_answer") or {} for x in manifest["files"]}
+    keys = ("F_bound", "occupation_D_below_0p1")
+    return {name: answer[key] for name, answer in answers.items() for key in keys if key in answer}
 
 
 def describe(summary):

@@ -1,3 +1,4 @@
+from .classifier.classify_files import classify_files as classify_files
 from .classifier.states import classify_states as classify_states
 from .classifier.whole_tracks import classify_tracks as classify_tracks
 from .errors import InputError as InputError
@@ -13,9 +14,11 @@ from .tracks.conditions.cluster import fit_cells_on as fit_cells_on
 from .tracks.conditions.effects import joint_effects as joint_effects
 from .tracks.conditions.joint_model import joint_model as joint_model
 from .tracks.conditions.joint_model import observe_cells as observe_cells
+from .tracks.conditions.shared_fits import estimate_cells as estimate_cells
 from .tracks.data import Tracks as Tracks
 from .tracks.fit import approximate_fit as approximate_fit
 from .tracks.fit import fit_tracks as fit_tracks
+from .tracks.fit_folder import fit_to_folder as fit_to_folder
 from .tracks.hdp.distributions import InitialStates as InitialStates
 from .tracks.hdp.distributions import StateWeights as StateWeights
 from .tracks.hdp.distributions import StickyTransitions as StickyTransitions
@@ -30,6 +33,7 @@ from .tracks.paper.sampler.step import HDPHMMStep as HDPHMMStep
 from .tracks.readers.read_tracks import read_tracks as read_tracks
 from .tracks.report.spot_table import spot_table as spot_table
 from .tracks.simulate.switching import simulate_tracks as simulate_tracks
+from .tracks.simulate.track_file import write_simulated_tracks as write_simulated_tracks
 from .tracks.states.draws import find_states as find_states
 from .tracks.states.segments import segment_table as segment_table
 from .tracks.states.summary import step_table as step_table
@@ -41,10 +45,14 @@ from .unmixing.distributions import Vertices as Vertices
 from .unmixing.expression import Expression as Expression
 from .unmixing.expression import as_expression as as_expression
 from .unmixing.fit import unmix as unmix
+from .unmixing.fit_folder import unmix_to_folder as unmix_to_folder
+from .unmixing.integrated_mixture import IntegratedMixture as IntegratedMixture
+from .unmixing.mixture_file import write_simulated_mixtures as write_simulated_mixtures
 from .unmixing.model import paper_unmixing_model as paper_unmixing_model
 from .unmixing.model import robust_unmixing_model as robust_unmixing_model
 from .unmixing.readers.read_expression import read_expression as read_expression
 from .unmixing.results.factors import factor_result as factor_result
+from .unmixing.results.summary import effect_table as effect_table
 from .unmixing.results.summary import marker_table as marker_table
 from .unmixing.results.summary import score_tables as score_tables
 from .unmixing.results.summary import signature_table as signature_table
@@ -53,10 +61,6 @@ from .unmixing.sampler.step import ReversibleJump as ReversibleJump
 from .unmixing.simulate import simulate_mixtures as simulate_mixtures
 from .unmixing.subspace.projection import project as project
 from .unmixing.subspace.record import Subspace as Subspace
-from .tracks.conditions.shared_fits import estimate_cells as estimate_cells
-from .unmixing.fit_folder import unmix_to_folder as unmix_to_folder
-from .unmixing.integrated_mixture import IntegratedMixture as IntegratedMixture
-from .unmixing.results.summary import effect_table as effect_table
 
 __version__: str
 FORMAT_VERSION: int

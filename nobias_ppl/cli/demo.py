@@ -6,8 +6,8 @@ from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nobias_ppl.cli.fit_options import add_model_options, model_keywords
-from nobias_ppl.cli.sampling_options import add_sampling_options, sampling_settings
+from nobias_ppl.cli.fit_options import add_model_options
+from nobias_ppl.cli.sampling_options import add_sampling_options
 from nobias_ppl.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,10 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nobias_ppl.cli.fit_job import fit_into
-    from nobias_ppl.cli.terminal import print_fit
+    from nobias_ppl.cli.fit_job import fit_and_print
     from nobias_ppl.files.result_folder import load_summary
-    from nobias_ppl.tracks.fit_folder import claim_folder
     from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
     tracks, truth = simulate_tracks(
@@ -49,11 +47,7 @@ def run(args: argparse.Namespace) -> int:
     overwrite = args.overwrite
     with suppress(InputError):
         overwrite |= load_summary(args.out)["request"]["command"] == "demo"
-    request = {"command": "demo", "classify": not args.no_classify}
-    request |= model_keywords(args) | sampling_settings(args)
-    folder = claim_folder(args.out, tracks, request, overwrite=overwrite, resume=args.resume)
-    summary = fit_into(folder, tracks, args)
-    print_fit(summary, folder.path, said=tracks.notes)
+    summary = fit_and_print(tracks, args, {"command": "demo"}, overwrite=overwrite)
     _print_truth(summary, truth)
     return 0
 
@@ -67,7 +61,12 @@ def _print_truth(summary: dict[str, Any], truth: "TrackTruth") -> None:
     for index, motion in enumerate(truth.motion):
         found = summary["states"][index].get("motion", "–") if matched else "–"
         rows.append([f"state {index} motion", str(motion), found])
-    for name, unit in {"D": " (µm²/s)", "speed": " (µm/s)", "occupancy": "", "dwell_time": " (s)"}.items():
+    for name, unit in {
+        "D": " (µm²/s)",
+        "speed": " (µm/s)",
+        "occupancy": "",
+        "dwell_time": " (s)",
+    }.items():
         for index, value in enumerate(getattr(truth, name)):
             if isnan(value):
                 continue

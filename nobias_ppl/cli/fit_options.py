@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from nobias_ppl.cli.sampling_options import add_sampling_options, sampling_settings, whole_number
-from nobias_ppl.cli.track_options import add_track_options, track_keywords
+from nobias_ppl.cli.sampling_options import add_sampling_options, whole_number
+from nobias_ppl.cli.track_options import add_track_options
 
 _CONCENTRATIONS = {
     "gamma": "concentration γ of the states' weights",
@@ -60,15 +60,3 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 def model_keywords(args: argparse.Namespace) -> dict[str, Any]:
     names = ("model", "anisotropic", "max_states", "motion", *_CONCENTRATIONS)
     return {name: getattr(args, name) for name in names}
-
-
-def fit_settings(args: argparse.Namespace) -> dict[str, Any]:
-    """Every option that changes the result of a fit."""
-    return {
-        **track_keywords(args),
-        "focal_depth": args.focal_depth,
-        "slow_below": args.slow_below,
-        **model_keywords(args),
-        "classify": not args.no_classify,
-        **sampling_settings(args),
-    }

@@ -1,14 +1,14 @@
 """From tracks to a result folder: the work that ``fit``, ``demo`` and ``batch`` share."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from nobias_ppl.files.result_folder import ResultFolder
+from nobias_ppl.files.result_folder import ResultFolder, load_summary
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.report.spot_table import spot_table
 from nobias_ppl.tracks.states.focal import check_focal_depth
@@ -17,13 +17,54 @@ from nobias_ppl.tracks.states.segments import segment_table
 from nobias_ppl.tracks.states.summary import step_table, summarize, summary_dict
 
 TABLES = ("states.csv", "steps.csv", "segments.csv", "spots.csv")
+_NO_EFFECT = ("cores", "client", "progressbar", "mp_ctx")
+_CALIBRATION = ("frame_interval", "exposure", "localization_error")
 Classifier = Callable[[xr.DataTree], list[dict[str, Any]]]
+
+
+def fit_to_folder(
+    tracks: Tracks,
+    out: str | Path,
+    *,
+    classify: bool = True,
+    report: bool = True,
+    overwrite: bool = False,
+    resume: bool = False,
+    request: Mapping[str, Any] | None = None,
+    log: Callable[[str], object] = print,
+    **options: Any,
+) -> dict[str, Any]:
+    """Fit tracks, write the tables and the report to ``out``, and return the summary.
+
+    Args:
+        classify: also give each state the classifier's type of diffusion.
+        overwrite, resume: replace an earlier result, and go on with an unfinished run.
+        request: further settings to record, which a resumed run must repeat.
+        log: takes each line that says what was read.
+        options: those of ``fit_tracks``.
+    """
+    settings = {name: value for name, value in options.items() if name not in _NO_EFFECT}
+    calibration = {name: getattr(tracks, name) for name in _CALIBRATION}
+    calibration |= {"positions": tracks.fingerprint()}
+    wanted = {"command": "fit", **settings, "classify": classify, **(request or calibration)}
+    with claim_folder(Path(out), tracks, wanted, overwrite=overwrite, resume=resume) as folder:
+        log("\n".join(tracks.notes))
+        if folder.finished:
+            log(f"{out} already holds the finished result.")
+            return load_summary(out)
+        if folder.damaged:
+            log(f"Fitting again, as these are missing or damaged: {', '.join(folder.damaged)}.")
+
+        from nobias_ppl.tracks.fit import fit_tracks
+
+        idata = fit_tracks(tracks, checkpoint=folder.checkpoint, **options)
+        return save_fit(folder, idata, report=report)
 
 
 def claim_folder(
     path: Path, tracks: Tracks, request: dict[str, Any], *, overwrite: bool, resume: bool
 ) -> ResultFolder:
-    """Check all that can be checked before sampling. ``request`` holds ``fit_settings``."""
+    """Check all that can be checked before sampling."""
     check_focal_depth(request.get("focal_depth"))
     check_slow_below(request.get("slow_below", SLOW_BELOW))
     return ResultFolder(
@@ -51,15 +92,11 @@ def save_fit(
 
     options = {k: v for k, v in folder.request.items() if k not in ("command", "input_checksum")}
     idata.attrs["settings"] = json.dumps(options | json.loads(idata.attrs["settings"]))
-    tables = dict(
-        zip(
-            TABLES, (table, step_table(idata), segment_table(idata), spot_table(idata)), strict=True
-        )
+    found = table, step_table(idata), segment_table(idata), spot_table(idata)
+    tables = dict(zip(TABLES, found, strict=True))
+    return folder.save(
+        summary, idata=idata, tables=tables, report=_write_report if report else None
     )
-    if not report:
-        return folder.save(summary, idata=idata, tables=tables)
-
-    return folder.save(summary, idata=idata, tables=tables, report=_write_report)
 
 
 def _write_report(folder: Path, idata: xr.DataTree, summary: dict[str, Any]) -> None:

@@ -89,9 +89,7 @@ def test_pymc_takes_the_default_model(model):
             600,
             2,
         )
-        raw = pm.sample(
-            5, tune=5, chains=1, quiet=True, compute_convergence_checks=False
-        )
+        raw = pm.sample(5, tune=5, chains=1, quiet=True, compute_convergence_checks=False)
         np.testing.assert_allclose(raw["posterior"]["transition"].sum("next_slot"), 1)
         assert nb.summarize(raw)["D"].max() == pytest.approx(1, rel=0.5)
         idata = nb.sample(**SHORT)

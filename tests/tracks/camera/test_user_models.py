@@ -31,7 +31,9 @@ def two_states(**options):
 
 
 def assert_near(draws, truth):
-    assert (abs(draws.mean(("chain", "draw")) - truth) < Z_LIMIT * draws.std(("chain", "draw"))).all()
+    assert (
+        abs(draws.mean(("chain", "draw")) - truth) < Z_LIMIT * draws.std(("chain", "draw"))
+    ).all()
 
 
 def test_priors_potentials_and_a_hyperprior_each_move_the_answer_to_the_right_place():
@@ -60,7 +62,11 @@ def test_priors_potentials_and_a_hyperprior_each_move_the_answer_to_the_right_pl
         first[counts == 1] = 1
         rows, weights = np.stack([first, 1 - first], axis=-1), stats.poisson(5).logpmf(counts)
         for i, k in enumerate(counts):
-            named = {"initial": rows[i, 0, :k], "transition": rows[i, 1 : k + 1, :k], "D": D[i, :k, None]}
+            named = {
+                "initial": rows[i, 0, :k],
+                "transition": rows[i, 1 : k + 1, :k],
+                "D": D[i, :k, None],
+            }
             named |= {"localization_error": error[i], "exposure": 0.4}
             weights[i] += data.total(Value(k, data.layout(k).pack(named)))
         weights += (3 * first[:, 0] * (counts - 1) - 1.5 * counts) * (dropped != "potential")
@@ -70,7 +76,10 @@ def test_priors_potentials_and_a_hyperprior_each_move_the_answer_to_the_right_pl
     posterior = idata["posterior"]
     found = {name: posterior[name] for name in ("n_states", "centre", "error")}
     found |= {"D": np.log(posterior["D"].data).mean(axis=-1)}
-    found |= {"initial": posterior["initial"][..., 0], "transition": posterior["transition"][..., 0, 0]}
+    found |= {
+        "initial": posterior["initial"][..., 0],
+        "transition": posterior["transition"][..., 0, 0],
+    }
     for dropped in (None, "prior", "potential", "hyperprior", "stickiness"):
         values, log_weights = reference(dropped)
         worst = max(abs(z_score(found[k], *weighted_mean(values[k], log_weights))) for k in found)
@@ -102,7 +111,10 @@ def test_a_modelers_msd_has_the_posterior_of_quadrature_under_plain_pm_sample():
         points = 0.02**2 * np.eye(11) - linalg.toeplitz(size * (0.04 * np.arange(11)) ** power)
         law = stats.multivariate_normal(cov=np.diff(np.diff(points, axis=0), axis=1))
         log_density[index] += law.logpdf(links).sum()
-    for draws, grid in ((np.log(idata["posterior"]["K"]), log_K), (idata["posterior"]["exponent"], alpha)):
+    for draws, grid in (
+        (np.log(idata["posterior"]["K"]), log_K),
+        (idata["posterior"]["exponent"], alpha),
+    ):
         for power in (1, 2):
             wanted = weighted_mean(grid**power, log_density)[0]
             assert abs(z_score(draws[..., 0] ** power, wanted)) < Z_LIMIT
@@ -112,7 +124,9 @@ def test_exchangeable_components_are_sorted_with_what_is_derived_from_them():
     with pm.Model():
         D = pm.LogNormal("D", -2, 2, shape=3)
         pm.Deterministic("D_slow", D[0])
-        nb.CameraTracks("steps", two_states()[0], D=D, **CAMERA, **hdp(20, nb.StateCount("n", 3, 3), 3))
+        nb.CameraTracks(
+            "steps", two_states()[0], D=D, **CAMERA, **hdp(20, nb.StateCount("n", 3, 3), 3)
+        )
         posterior = nb.sample(60, **RUN)["posterior"]
     np.testing.assert_allclose(posterior["D_slow"], posterior["D"][..., 0])
     assert posterior["D_slow"].max() < 0.05
@@ -161,7 +175,9 @@ def test_a_matrix_for_each_point_is_the_two_likelihoods_that_it_joins():
         )
 
     found = terms(initials[group], matrices[group[tracks.track_of_point]])
-    np.testing.assert_allclose(found, np.choose(group, [*map(terms, initials, matrices)]), atol=1e-3)
+    np.testing.assert_allclose(
+        found, np.choose(group, [*map(terms, initials, matrices)]), atol=1e-3
+    )
 
 
 def test_a_forbidden_switch_and_an_error_for_each_state_under_a_given_step():
@@ -179,7 +195,10 @@ def test_a_forbidden_switch_and_an_error_for_each_state_under_a_given_step():
             localization_error=(error := pm.LogNormal("error", np.log(0.02), 0.3, shape=3)),
             exposure=0.04,
         )
-        assert [value.name for value in nb.CameraStep([D, error]).vars] == ["D_log__", "error_log__"]
+        assert [value.name for value in nb.CameraStep([D, error]).vars] == [
+            "D_log__",
+            "error_log__",
+        ]
         idata = nb.sample(100, **RUN)
     assert_near(idata["posterior"]["rate"], 3)
     assert_near(idata["states"]["state_localization_error"], 0.02)

@@ -25,7 +25,12 @@ def test_the_rule():
 
 
 def components(variance, frames, transition):
-    return {"variance": variance, "D": variance, "frames": frames[:, :, None], "transition": transition}
+    return {
+        "variance": variance,
+        "D": variance,
+        "frames": frames[:, :, None],
+        "transition": transition,
+    }
 
 
 def report_states(records, interval):
