@@ -9,13 +9,13 @@ from benchmarks.fresh_fits import coverage, holds, run_all, share
 from benchmarks.track_coverage import camera, switching
 
 DESIGN = (
-    "Each simulation has 1 to 3 states, the first of each kind in turn and the others of any kind. "
-    "Their one-frame steps have variances 3 to 10 times apart, and they leave at 2% to 6% a frame. "
-    "Exponents are 0.3 to 0.7 or 1.3 to 1.7, corrals are crossed in 2 to 10 frames (R² / D), and "
-    "runs go 1 to 3 diffusive steps a frame. The cameras are those of the Brownian study, with "
-    "6,000 to 16,000 steps in tracks of mean length 20 to 100. The fit is told the frame interval "
-    "and the exposure, and has two chains of 150 draws. Kinds are judged where the count is right, and "
-    "intervals where the kind is right."
+    "Each simulation has 1 to 3 states, the first of each kind in turn and the others of any "
+    "kind. Their one-frame steps have variances 3 to 10 times apart, and they leave at 2% to 6% a "
+    "frame. Exponents are 0.3 to 0.7 or 1.3 to 1.7, corrals are crossed in 2 to 10 frames (R² / "
+    "D), and runs go 1 to 3 diffusive steps a frame. The cameras are those of the Brownian study, "
+    "with 6,000 to 16,000 steps in tracks of mean length 20 to 100. The fit is told the frame "
+    "interval and the exposure, and has two chains of 150 draws. Kinds are judged where the count "
+    "is right, and intervals where the kind is right."
 )
 SHAPES = {"fractional": "exponent", "confined": "radius", "directed": "speed"}
 

@@ -14,9 +14,10 @@ from nobias_ppl.page.content import estimate
 from nobias_ppl.tracks.states.summary import summary_dict
 
 CELLS = (
-    "The cells are Halo-CTCF (Hansen et al. 2018) and Halo-NLS (Heckert et al. 2022), as "
-    "`nobias batch data/tracks/cells/sheet.csv --focal-depth 0.7` fitted them. The bound fraction "
-    "is of molecules. The published one is Spot-On's for CTCF and saSPT's for NLS, from the data's manifest."
+    "The cells are Halo-CTCF (Hansen et al. 2018) and Halo-NLS (Heckert et al. 2022), as `nobias "
+    "batch data/tracks/cells/sheet.csv --focal-depth 0.7` fitted them. The bound fraction is of "
+    "molecules. The published one is Spot-On's for CTCF and saSPT's for NLS, from the data's "
+    "manifest."
 )
 PARTS = (
     "Parts of CTCF rep1 cell01, each by `approximate_fit` with the same focal depth. Rates are "

@@ -15,9 +15,9 @@ DESIGN = (
     "4 to 60, a frame of 5 to 50 ms, any exposure, noise of 0.2 to 1.5 times the slowest state's "
     "step, and up to 10% of the frames missing. Each of four effects is present in a third of "
     "them: a spread of log D of up to 0.6, with states 10 to 20 times apart; a spread of the log "
-    "error of up to 0.35; a focal slab 2.3 to 10 times the fastest step; and up to 2% stray spots. "
-    "The fit is told only the frame interval, and has two chains of 150 draws. Intervals are judged where "
-    "the count is right."
+    "error of up to 0.35; a focal slab 2.3 to 10 times the fastest step; and up to 2% stray "
+    "spots. The fit is told only the frame interval, and has two chains of 150 draws. Intervals "
+    "are judged where the count is right."
 )
 
 

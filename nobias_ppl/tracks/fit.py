@@ -63,7 +63,11 @@ def fit_tracks(
     """
     given = {"gamma": gamma, "alpha": alpha, "kappa": kappa}
     fixed = {name: float(value) for name, value in given.items() if value is not None}
-    options = {"anisotropic": anisotropic, "max_states": max_states, "motion": motion}
+    options: dict[str, Any] = {
+        "anisotropic": anisotropic,
+        "max_states": max_states,
+        "motion": motion,
+    }
     options |= {"focal_depth": focal_depth, "slow_below": slow_below, "states": states}
     step, settings = _default_step(tracks, model, options, fixed)
     step.sort_variables = False

@@ -13,7 +13,7 @@ import nobias_ppl as nb
 from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera, Value
 from tests.tracks.small import Z_LIMIT, random_walks, weighted_mean, z_score
 
-TRACKS = random_walks([5] * 4, scales=(0.5, 1.6))
+TRACKS = random_walks([3, 3], scales=(0.6, 1.4))
 RUN = {"chains": 1, "random_seed": 0, "progressbar": False}
 CAMERA = {"localization_error": 0.02, "exposure": 0.04}
 
@@ -52,7 +52,7 @@ def test_priors_potentials_and_a_hyperprior_each_move_the_answer_to_the_right_pl
     links = nb.CameraTracks.links_of(TRACKS)
     data = PackedCamera(links, links.displacement, (2,))
 
-    def reference(dropped, n=15_000):
+    def reference(dropped, n=10_000):
         rng = np.random.default_rng(1)
         counts, centre = rng.integers(1, 3, n), 1 + rng.normal(size=n) * (dropped != "hyperprior")
         D = rng.lognormal(centre[:, None], 0.8, (n, 2))

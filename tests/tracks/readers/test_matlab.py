@@ -130,7 +130,11 @@ def test_truncated_and_damaged_files_are_refused(tmp_path):
     # The last 40 bytes are SECOND and its tag, which starts with the code of its type.
     damaged = whole[:-40] + b"\x0e" + whole[-39:]
     newer = whole[:124] + b"\0\2IM"
-    for content, cause in [(whole[:-20], "truncated"), (damaged, "damaged"), (newer, "7.3 file is truncated")]:
+    for content, cause in [
+        (whole[:-20], "truncated"),
+        (damaged, "damaged"),
+        (newer, "7.3 file is truncated"),
+    ]:
         path.write_bytes(content)
         with pytest.raises(InputError, match=cause):
             read_tracks(path, **UNITS)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import erf
 
-from nobias_ppl.tracks.camera.kernels.formulas import Law, Moments, Number, Timing
+from nobias_ppl.tracks.camera.kernels.beliefs import Law, Moments, Number, Timing
 from nobias_ppl.tracks.camera.kernels.memory_modes import (
     LEAST_LAG,
     NODES,
@@ -115,13 +115,10 @@ def _laws(
         rate = memory.variance / (1 - e / 3) if sums else 1
         after = rate * e / 3
         common = memory.msd(span) - after, after, memory.shared, rate
+        squares = (errors[axis] * errors[axis] / recording.unit**2 for axis in firsts)
         groups = tuple(
-            Moments(
-                *(factor * value for value in common),  # type: ignore[arg-type]
-                error=errors[axis] * errors[axis] / recording.unit**2,
-                floor=recording.floor,
-            )
-            for factor, axis in zip(factors, firsts, strict=True)
+            Moments._make([*(factor * value for value in common), square, recording.floor])
+            for factor, square in zip(factors, squares, strict=True)
         )
         gains, decays = tuple(s.gain for s in sums), tuple(s.decay for s in sums)
         drive = [c * gain for c, gain in zip(memory.sizes, gains, strict=True)]
@@ -170,8 +167,8 @@ def _survival(
     lit = np.exp(rate * -recording.frame_interval) if recording.shortest else 1
     dims = sum(recording.groups)
     # The slab lies along z, which is the last group if it is tracked.
-    shares = [n / dims for n in recording.groups]
-    shares = shares if dims < 3 else [0] * (len(shares) - 1) + [1]
+    shares: list[float] = [n / dims for n in recording.groups]
+    shares = shares if dims < 3 else [0.0] * (len(shares) - 1) + [1.0]
     rates = [sum(s * g.rate for s, g in zip(shares, law.groups, strict=True)) for law in laws]
     blur = timings[0].old[1] + timings[0].new[1]
 

@@ -1,159 +1,38 @@
 """The formulas of one step of the camera filter. samplers/camera.md, section 2, derives them.
 
 Each takes and returns nested tuples of numbers, and ``wiring.py`` joins them into a step for any
-set of states. Axes that share their variances form a *group*. Where molecules and spots are all
-alike, the levels are None and cost nothing. A formula also returns its ``Term`` objects: the
-explanations of the link that it weighed, from which labels and simulated links are drawn.
+set of states. Where molecules and spots are all alike, the levels are None and cost nothing. A
+formula also returns its ``Term`` objects: the explanations of the link that it weighed, from which
+labels and simulated links are drawn.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-Number = Any
+from nobias_ppl.tracks.camera.kernels.beliefs import (
+    Belief,
+    Carry,
+    Entry,
+    Factors,
+    Feed,
+    Law,
+    Level,
+    Levels,
+    Link,
+    Moments,
+    Number,
+    Outlook,
+    Passing,
+    Source,
+    Sums,
+    Term,
+    Timing,
+)
+
 _LEAST_VARIANCE = 1e-7
 _LEAST_EXPONENT = -30.0
 _LARGEST_LEVEL = 8.0
-
-
-class Link(NamedTuple):
-    """The data of one link."""
-
-    displacement: tuple[tuple[Number, ...], ...]  # by group, then axis
-    noise: tuple[Number, ...]  # by group: its last point's noise variance, relative to σ²
-    ends: Number  # 1 if the track is seen to end there
-
-
-class Moments(NamedTuple):
-    """A state's coefficients for one group."""
-
-    before: Number  # A: variance of the motion that this link shows
-    after: Number  # B: variance of the motion in this exposure that the next link shows
-    shared: Number  # C: their covariance
-    rate: Number  # λ of the Brownian motion with the same steps
-    error: Number  # σ²
-    floor: Number  # a known noise variance
-
-
-class Law(NamedTuple):
-    """A state's coefficients."""
-
-    groups: tuple[Moments, ...]
-    gain: tuple[Number, ...]  # g, by mode
-    decay: tuple[Number, ...]  # Φ, by mode
-    drive: tuple[tuple[Number, ...], ...]  # c g, by group and mode
-
-
-class Timing(NamedTuple):
-    """One time of a switch: the multiples of the old and the new state's λ in A, B and C."""
-
-    old: tuple[Number, Number, Number]
-    new: tuple[Number, Number, Number]
-    held: Number  # the old state's share of the link
-
-
-class Level(NamedTuple):
-    """A normal belief about the logarithm of a factor on a variance."""
-
-    mean: Number
-    variance: Number
-
-
-class Levels(NamedTuple):
-    molecule: Level
-    spot: Level
-
-
-class Carry(NamedTuple):
-    """What one group remembers. With levels, variances are relative to them."""
-
-    mean: tuple[Number, ...]  # μ: the true position less the last point, by axis
-    variance: Number  # P, less its noise if there are levels
-    noise: Number | None  # N: the part of P that is noise
-    slope: tuple[Number, ...]  # J: how μ moves with the molecule's level, by axis, if there is one
-    modes: tuple[tuple[Number, ...], ...]  # G, by mode and axis
-    cross: tuple[Number, ...]  # Y
-    explained: tuple[tuple[Number, ...], ...]  # Q, its lower triangle
-
-
-class Belief(NamedTuple):
-    """The filter's knowledge, given that the molecule is in one state."""
-
-    weight: Number
-    groups: tuple[Carry, ...]
-    levels: Levels | None
-
-
-class Outlook(NamedTuple):
-    """One group of a belief in plain units, as a link that leaves the state sees it."""
-
-    mean: tuple[Number, ...]
-    variance: Number
-    noise: Number | None
-    predicted: tuple[Number, ...] = ()  # g · G
-    explained: Number | None = None  # g · Q g
-    cross: Number | None = None  # 2 g · Y
-
-
-class Factors(NamedTuple):
-    """The levels as factors on variances, with the spot's level to hand on."""
-
-    molecule: Number
-    entering: Number  # the molecule's, if it comes back to this state
-    spot: Number
-    spot_level: Level
-
-
-class Source(NamedTuple):
-    weight: Number
-    groups: tuple[Outlook, ...]
-    factors: Factors | None
-
-
-class Sums(NamedTuple):
-    """Weighted sums of one group's moments."""
-
-    mean: tuple[Number, ...]
-    square: Number
-    noise: Number | None
-
-
-class Entry(NamedTuple):
-    """Sums over the terms that enter a state. ``spot`` sums the level and its square."""
-
-    weight: Number
-    groups: tuple[Sums, ...]
-    spot: Level | None
-
-
-class Passing(NamedTuple):
-    """The filter's knowledge in a class that lasts for one link.
-
-    Either the last point was a stray spot, or the molecule switched late in the last link. Its
-    carried position is then far less certain than its state's, and a collapse would blur the two.
-    """
-
-    weight: Number
-    mean: tuple[tuple[Number, ...], ...]
-    variance: tuple[Number, ...]
-
-
-class Feed(NamedTuple):
-    """One group's weighted sums from which a fresh state's modes start. h is the precision."""
-
-    pull: tuple[Number, ...]  # h r
-    curvature: Number  # h - h² r²
-    cross: Number  # the same, times the covariance with the carried position
-
-
-class Term(NamedTuple):
-    """One explanation of a link: a Student-t with 1 / ``tail`` degrees of freedom."""
-
-    weight: Number  # the prior times the density
-    prior: Number
-    tail: Number
-    residual: tuple[tuple[Number, ...], ...]
-    variance: tuple[Number, ...]
 
 
 Result = tuple[Any, tuple[Term, ...]]
@@ -316,7 +195,8 @@ def switch(
 
     ``left`` sums the weight that leaves the source, if there are levels.
     """
-    factors, terms, added = source.factors, [], []
+    factors, added = source.factors, []
+    terms: list[Term] = []
     level, spot = (factors.molecule, factors.spot) if factors else (1, 1)
     for entry, timing, chance in zip(entries, timings, chances, strict=True):
         parts = []
@@ -353,7 +233,7 @@ def gather(source: Source, late: tuple[Passing, ...]) -> Result:
     """A state's classes as one source, for the rarer terms."""
     weight = source.weight + sum(other.weight for other in late)
     inverse, groups = 1 / weight, []
-    shares = [x.weight * inverse for x in (source, *late)]
+    shares = [source.weight * inverse, *(other.weight * inverse for other in late)]
     for index, outlook in enumerate(source.groups):
         means = [outlook.mean, *(other.mean[index] for other in late)]
         variances = [outlook.variance, *(other.variance[index] for other in late)]
@@ -368,7 +248,7 @@ def gather(source: Source, late: tuple[Passing, ...]) -> Result:
                 cross=shares[0] * outlook.cross,
             )
         groups.append(outlook)
-    return (weight, tuple(groups)), ()
+    return Source(weight, tuple(groups), None), ()
 
 
 def go_astray(
@@ -567,12 +447,14 @@ def stay(
     """
     levels, dims = belief.levels, sum(map(len, link.displacement))
     level, spot = (np.exp(x.mean) for x in levels) if levels else (1, 1)
-    noises, reaches, residuals, variances = [], [], [], []
+    noises: list[Any] = []
+    reaches, residuals, variances = [], [], []
     groups = list(zip(belief.groups, law.groups, strict=True))
     for (carry, moments), axes, relative in zip(groups, link.displacement, link.noise, strict=True):
         reach = [y + x for y, x in zip(carry.cross, _times(carry.explained, law.gain), strict=True)]
         known = _dot(law.gain, carry.cross) + _dot(law.gain, reach)
-        noise, old_noise = _point_noise(moments, relative, spot), levels and carry.noise * spot
+        noise = _point_noise(moments, relative, spot)
+        old_noise = None if carry.noise is None else carry.noise * spot
         variance = level * (carry.variance + moments.before - known) + (old_noise or 0)
         predicted = [
             mean + _dot(law.gain, [mode[axis] for mode in carry.modes])

@@ -159,7 +159,7 @@ class PackedCamera:
     def allows(self, value: Value) -> bool:
         places, vector = self.layout(value.states), value.vector
         within = vector[places.places["exposure"]] <= self.recording.frame_interval * (1 + 1e-6)
-        return within and ((vector >= places.low) & (vector <= places.high)).all()
+        return bool(within and ((vector >= places.low) & (vector <= places.high)).all())
 
     def sizes(self, value: Value) -> tuple[float, ...]:
         """A measure of each state's speed, by which few pairs of distinct states tie."""

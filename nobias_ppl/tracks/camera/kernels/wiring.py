@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nobias_ppl.tracks.camera.kernels import beliefs as b
 from nobias_ppl.tracks.camera.kernels import formulas as f
 from nobias_ppl.tracks.camera.kernels.coefficients import (
     Coefficients,
@@ -58,7 +59,7 @@ class Formula(NamedTuple):
     trace: Trace
     varies: list[bool]
     outputs: Any
-    terms: tuple[f.Term, ...]
+    terms: tuple[b.Term, ...]
 
 
 Catalogue = dict[tuple[Callable[..., f.Result], Any], Formula]
@@ -94,10 +95,10 @@ class _Builder:
 class _Carry(NamedTuple):
     """The classes are numbered in this order, each part by state."""
 
-    beliefs: tuple[f.Belief, ...]
-    strays: tuple[f.Passing, ...]
-    late: tuple[tuple[f.Passing, ...], ...]  # by the time of the switch, from the second
-    remembered: tuple[f.Level | None, ...]
+    beliefs: tuple[b.Belief, ...]
+    strays: tuple[b.Passing, ...]
+    late: tuple[tuple[b.Passing, ...], ...]  # by the time of the switch, from the second
+    remembered: tuple[b.Level | None, ...]
 
     @property
     def classes(self) -> list[Any]:
@@ -119,34 +120,42 @@ def _first_carry(call: _Builder, table: Coefficients, groups: Any, point: Any) -
         triangle = tuple((zero,) * (m + 1) for m in range(modes))
         starts = call(f.begin, noise, law.groups, variances and ())
         carries = tuple(
-            f.Carry(
-                mean, *start, mean if variances else (), (mean,) * modes, (zero,) * modes, triangle
+            b.Carry(
+                mean,
+                start[0],
+                start[1],
+                mean if variances else (),
+                (mean,) * modes,
+                (zero,) * modes,
+                triangle,
             )
             for mean, start in zip(origin, starts, strict=True)
         )
-        levels = variances and f.Levels(f.Level(zero, variances[k]), f.Level(zero, variances[-1]))
-        beliefs.append(f.Belief(chances.initial, carries, levels or None))
+        levels = None
+        if variances:
+            levels = b.Levels(b.Level(zero, variances[k]), b.Level(zero, variances[-1]))
+        beliefs.append(b.Belief(chances.initial, carries, levels))
         remembered.append(levels.molecule if levels else None)
         if chances.stray:
-            strays.append(f.Passing(chances.stray[0], origin, wide))
+            strays.append(b.Passing(chances.stray[0], origin, wide))
     times = len(table.timings) - 1 if len(beliefs) > 1 else 0
-    late = ((f.Passing(zero, origin, wide),) * len(beliefs),) * times
+    late = ((b.Passing(zero, origin, wide),) * len(beliefs),) * times
     return _Carry(tuple(beliefs), tuple(strays), late, tuple(remembered))
 
 
-def _source(call: _Builder, carry: _Carry, law: f.Law, k: int) -> f.Source:
+def _source(call: _Builder, carry: _Carry, law: b.Law, k: int) -> b.Source:
     belief, remembered = carry.beliefs[k], carry.remembered[k]
-    source = f.Source(belief.weight, tuple(f.Outlook(*c[:3]) for c in belief.groups), None)
+    source = b.Source(belief.weight, tuple(b.Outlook(*c[:3]) for c in belief.groups), None)
     if law.gain or remembered:
         source = call(f.depart, belief, law.gain, remembered)
     if not carry.late:
         return source
     late = tuple(part[k] for part in carry.late)
-    return f.Source(*call(f.gather, source._replace(factors=None), late), source.factors)
+    return call(f.gather, source._replace(factors=None), late)._replace(factors=source.factors)
 
 
 def _step(
-    call: _Builder, table: Coefficients, carry: _Carry, link: f.Link, live: int, factors: Any
+    call: _Builder, table: Coefficients, carry: _Carry, link: b.Link, live: int, factors: Any
 ) -> tuple[_Carry, int]:
     """Every explanation of one link, collapsed to one belief for each class."""
     n, wide, zero = len(table.laws), table.foreign_variance, table.zero
@@ -155,7 +164,7 @@ def _step(
     density = call(f.foreign, link, wide)
     spot_variance = table.level_variances[-1] if table.level_variances else None
     origin = [(zero,) * len(axes) for axes in link.displacement]
-    empty = f.Entry(zero, tuple(f.Sums(mean, zero, None) for mean in origin), None)
+    empty = b.Entry(zero, tuple(b.Sums(mean, zero, None) for mean in origin), None)
 
     def toward(belief: Any, i: int, j: int) -> Any:
         """With a transition matrix for each link, the weight gains that link's factor."""
@@ -163,7 +172,8 @@ def _step(
             return belief
         return belief._replace(weight=call(f.scale, belief.weight, factors[i][j]))
 
-    total, beliefs, strays, late = zero, [], [], []
+    total, beliefs, strays = zero, [], []
+    late: list[list[b.Passing]] = []
     left = [remembered and zero for remembered in carry.remembered]
     for j, (law, own) in enumerate(zip(table.laws, table.chances, strict=True)):
         levels, lates = sources[j].factors, range(first_late + j, pooled, n)
@@ -180,15 +190,23 @@ def _step(
             passing, total = call(f.linger, total, entry, link.ends, own.ending)
             late[j].append(passing)
 
-        entry, feeds = entries[0], tuple(f.Feed(mean, zero, zero) for mean in origin if law.gain)
+        entry, feeds = entries[0], tuple(b.Feed(mean, zero, zero) for mean in origin if law.gain)
         settling = [(c, toward(carry.classes[c], j, j), own.stay, STAY) for c in lates]
         if own.stray:
             _, going, back, ending = own.stray
             settling.append((n + j, carry.strays[j], back, FOREIGN))
-            plain = tuple(f.Outlook(*outlook[:3]) for outlook in sources[j].groups)
-            either = call(f.gather, f.Source(sources[j].weight, plain, None), (carry.strays[j],))
-            plain = f.Source(*either, levels)
-            arguments = total, link, plain, law.groups, going, density, wide, ending
+            plain = tuple(b.Outlook(*outlook[:3]) for outlook in sources[j].groups)
+            either = call(f.gather, b.Source(sources[j].weight, plain, None), (carry.strays[j],))
+            arguments = (
+                total,
+                link,
+                either._replace(factors=levels),
+                law.groups,
+                going,
+                density,
+                wide,
+                ending,
+            )
             stray, total = call(f.go_astray, *arguments, terms=[(pooled + n + j, n + j, FOREIGN)])
             strays.append(stray)
             left[j] = left[j] and call(f.add, left[j], stray.weight)
@@ -229,12 +247,12 @@ def _wire(
     carry = call.new(form)
     first = _first_carry(call, table, groups, first_point)
     begin, call.calls = call.calls, []
-    link = f.Link(displacement, _noise(call, table, later_point), ends)
+    link = b.Link(displacement, _noise(call, table, later_point), ends)
     following, result = _step(call, table, carry, link, live, factors)
     weights = [x.weight - carry_start for x in carry.classes]
     marks = call.n_data, leaves(table)[0], carry_start, result, next(call.registers)
     lists = begin, call.calls, call.operands, leaves(first), leaves(following), weights, call.terms
-    return Program(*(np.array(x, np.int32) for x in lists), np.array(marks))
+    return Program._make([*(np.array(x, np.int32) for x in lists), np.array(marks)])
 
 
 @cache

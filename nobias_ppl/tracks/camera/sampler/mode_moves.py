@@ -39,7 +39,7 @@ def matching(target: Target, sketches: list[Sketch], state: State) -> list[Sketc
 
 
 def nearest(target: Target, sketches: list[Sketch], state: State) -> list[Sketch]:
-    """The sketches of these states, or else the one of this count that differs in fewest choices."""
+    """The sketches of these states, or else the one of this count that is most alike."""
     key = target.key(state)
     alike = [sketch for sketch in sketches if sketch["key"][0] == state.n]
     exact = [sketch for sketch in alike if sketch["key"] == key]
@@ -106,14 +106,15 @@ def hamiltonian(
     size = sketch["step_size"] * (rng.uniform(0.8, 1.2) if usual else rng.uniform(0.1, 0.5))
     leapfrogs = min(_MAX_LEAPFROGS, int(np.ceil(rng.uniform(1.1, 2.1) / sketch["step_size"])))
     momentum = rng.normal(size=len(here.z))
-    start = momentum @ momentum / 2 - here.log_density
+    start = float(momentum @ momentum) / 2 - here.log_density
     for _ in range(leapfrogs):
-        momentum += size / 2 * there.gradient
-        z = _drift(sketch, there.z, momentum, size)
-        if (there := None if z is None else visit(target, sketch, state, z)) is None:
-            break
-        momentum += size / 2 * there.gradient
-    end = np.inf if there is None else momentum @ momentum / 2 - there.log_density
+        if there:
+            momentum += size / 2 * there.gradient
+            reached = _drift(sketch, there.z, momentum, size)
+            there = None if reached is None else visit(target, sketch, state, reached)
+        if there:
+            momentum += size / 2 * there.gradient
+    end = np.inf if there is None else float(momentum @ momentum) / 2 - there.log_density
     error = float(np.nan_to_num(end - start, nan=np.inf))
     if usual and sketch["key"] == target.key(state):
         change = np.exp(tuning[0] * (np.exp(min(0, -error)) - tuning[1]))

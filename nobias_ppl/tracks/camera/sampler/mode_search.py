@@ -71,8 +71,8 @@ def _is_known(target: Target, peak: Peak, modes: list[_Mode]) -> bool:
             if same or state.slots == peak.state.slots:
                 return True
         elif not target.block.hdp and abs(state.log_density - peak.state.log_density) < 0.3:
-            sizes = (sorted(target.data[0].sizes(s.values[0])) for s in (state, peak.state))
-            if np.allclose(*sizes, rtol=0.05):
+            old, new = (sorted(target.data[0].sizes(s.values[0])) for s in (state, peak.state))
+            if np.allclose(old, new, rtol=0.05):
                 return True
     return False
 

@@ -208,7 +208,7 @@ def _refit(target: Target, sketch: Sketch, state: State) -> tuple[Sketch, float]
     whole = root @ covariance @ root.T
     # Between two bounds, no density is wider than the even one.
     shrink = np.minimum(1, (sketch["high"] - sketch["low"]) / np.sqrt(12 * np.diag(whole)))
-    for index in np.flatnonzero(shrink < 1):
+    for index in np.flatnonzero(shrink < 1).tolist():
         whole -= (
             (1 - shrink[index] ** 2) * np.outer(whole[index], whole[index]) / whole[index, index]
         )

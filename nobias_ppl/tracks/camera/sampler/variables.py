@@ -103,9 +103,9 @@ class Packed:
     ) -> None:
         self.names = [model.rvs_to_values[variable].name for variable in variables]
         self.shapes = [point[name].shape for name in self.names]
-        self.buffer = np.concatenate([[], *(point[name].ravel() for name in self.names)]).astype(
-            dtype
-        )
+        self.buffer: np.ndarray = np.concatenate(
+            [[], *(point[name].ravel() for name in self.names)]
+        ).astype(dtype)
         self.offsets = np.cumsum([0, *(point[name].size for name in self.names)])
         columns = [np.empty((slots, 0), int)]
         for variable, shape, start, end in zip(
