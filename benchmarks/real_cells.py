@@ -52,9 +52,21 @@ def cell_rows(batch, answers):
             "Cell": name.split("134Hz_")[-1],
             **describe(summary),
             "Published": answers.get(name, ""),
-            "Converged": summary["converged"],
+            "R-hat": summary["diagnostics"]["max_rhat"],
             "Failed checks": ", ".join(failed),
         }
+
+
+def joint_words(summary):
+    settings = summary["settings"]
+    length = f"{settings['draws']} draws" if settings["draws"] else "a run to convergence"
+    [effect] = (x for x in summary["joint"]["effects"] if x["quantity"] == "slow_share")
+    return (
+        f"Each cell had {settings['chains']} chains, with {length}. In the joint model of "
+        f"{summary['joint']['n_states']} states, the bound fraction of {effect['condition']} less "
+        f"that of {effect['reference']} is {estimate(effect)}, and a change is "
+        f"{'' if effect['shift'] else 'not '}declared."
+    )
 
 
 def subset(tracks, kept, every=1):
@@ -93,10 +105,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("batch", type=Path, help="the --out folder of that batch")
     folder = common.shared_folder() / "data" / "tracks"
-    cells = list(cell_rows(parser.parse_args().batch, published(folder)))
+    batch = parser.parse_args().batch
+    cells, joint = list(cell_rows(batch, published(folder))), joint_words(load_summary(batch))
     parts = list(part_rows(folder / "files" / "spoton_mat" / FIRST))
-    common.save_results("real_cells", {"cells": cells, "parts": parts})
-    blocks = [CELLS, common.markdown_table(cells), PARTS, common.markdown_table(parts)]
+    common.save_results("real_cells", {"cells": cells, "joint": joint, "parts": parts})
+    blocks = [CELLS, common.markdown_table(cells), joint, PARTS, common.markdown_table(parts)]
     common.save_page("real_cells", "Real cells", blocks)
 
 

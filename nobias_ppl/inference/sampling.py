@@ -157,7 +157,7 @@ def sample(
             converged = diagnosis.converged and ours.agrees(aligned)
             if converged or run.goal >= cap:
                 break
-            run.goal = min(cap, int(run.goal * np.clip(1.1 * diagnosis.shortfall, 1.3, 2.5)) + 1)
+            run.goal = min(cap, int(run.goal * np.clip(1.1 * diagnosis.shortfall, 1.25, 1.6)) + 1)
 
     result = ours.finish(aligned)
     _let_arviz_plot(result)

@@ -104,7 +104,9 @@ def hamiltonian(
     # Now and then a much smaller step, which gets a chain out of a narrow corner.
     usual = rng.random() < 0.9
     size = sketch["step_size"] * (rng.uniform(0.8, 1.2) if usual else rng.uniform(0.1, 0.5))
-    leapfrogs = min(_MAX_LEAPFROGS, int(np.ceil(rng.uniform(1.1, 2.1) / sketch["step_size"])))
+    # Where independent proposals fail, the mode is wider than its sketch in some direction.
+    length = rng.uniform(1.1, 2.1 if sketch["redraw_rate"] > 0.35 else 4.2)
+    leapfrogs = min(_MAX_LEAPFROGS, int(np.ceil(length / sketch["step_size"])))
     momentum = rng.normal(size=len(here.z))
     start = float(momentum @ momentum) / 2 - here.log_density
     for _ in range(leapfrogs):

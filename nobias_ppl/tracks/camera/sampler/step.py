@@ -136,7 +136,7 @@ class CameraStep(TrackStep):
             target, state, sketches, reference, rng, tuning, moving
         )
         stats |= dict(zip(("hamiltonian_acceptance", "energy", "diverging"), found, strict=True))
-        repeat("redraw", 2 + (rate < 0.6) + (rate < 0.4), mode_moves.redraw, sketches)
+        repeat("redraw", 2 + (0.3 < rate < 0.6), mode_moves.redraw, sketches)
         if self.tune and own and own[0]["key"] == target.key(state):
             own[0]["redraw_rate"] += 0.1 * (stats["redraw_acceptance"] - rate)
         active = own[0]["active"] if own else target.in_use(state)
