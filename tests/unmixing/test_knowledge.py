@@ -51,6 +51,15 @@ def test_a_type_that_the_reference_lacks_is_found(mixed):
     assert error(idata, truth) < 0.06
 
 
+@pytest.mark.parametrize("n_known", [2, 3])
+def test_a_references_own_errors_are_not_taken_for_types(n_known):
+    frame, truth = nb.simulate_mixtures(2000, 30, signatures="tissue", depth=1e6, random_seed=1)
+    platform = np.random.default_rng(1).lognormal(0, 0.3, truth.signatures.shape)
+    reference = pd.DataFrame(truth.signatures * platform, frame.index, TYPES)
+    subspace = nb.project(frame, reference=reference[TYPES[:n_known]])
+    assert n_known + subspace.evidence[n_known:].argmax() == 3
+
+
 def test_the_command_takes_markers_a_batch_and_a_comparison(mixed, tmp_path):
     """The batch goes with the share of T cells, and that difference must survive the adjustment."""
     frame, truth, reference = mixed

@@ -36,6 +36,7 @@ _DEGREES = 30.0
 # Beyond this many times the squared residual that is usual at its level, a gene's say is capped.
 _OUTLYING_GENE = 100
 _SPECIFIC_GENES = 100
+_FEWEST_PATTERNS = 9
 # Amid misfit, the spectrum's log odds are at most this for one unknown, and minus this for more.
 _MOST_SPECTRAL_ODDS = 1
 
@@ -137,18 +138,32 @@ def _unknown_evidence(
     fit: _Fit, reference: np.ndarray, expression: Expression, n_unknown: int, n_covariates: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The log evidence for 0 to `n_unknown` unknown types, and the ``Reduction``'s strengths."""
-    left = fit.residuals + fit.mean(fit.fitted)[:, None]
-    rest = first_axes(left, expression.samples, expression.library_sizes, n_unknown)
-    evidence = spectrum.evidence_of(rest, n_covariates)
-    excess, edge = spectrum.above_noise(rest.eigenvalues, max(fit.fitted.shape))
-    # A few patterns that stand alone over pure noise need no further test.
-    alone = len(excess) >= 10 and excess[0] > 3 * edge and excess[3] < spectrum.LEAST_EXCESS * edge
-    if reference.shape[1] > 1 and not alone:
-        # The spectrum cannot tell a type from a batch, however large the pattern is.
-        first = min(evidence[1:].max() - evidence[0], _MOST_SPECTRAL_ODDS)
-        later = np.minimum(np.diff(evidence[1:]), -_MOST_SPECTRAL_ODDS)
-        evidence = np.cumsum([0, first + _depletion_odds(rest, reference), *later])
-    return evidence, np.append(np.ones(reference.shape[1] - 1), 1 + excess / edge)
+    (n_genes, n_known), n_samples = reference.shape, fit.fitted.shape[1]
+
+    def patterns(residuals: np.ndarray, n_lost: int) -> tuple[Axes, np.ndarray, np.ndarray]:
+        left = residuals + fit.mean(fit.fitted)[:, None]
+        axes = first_axes(left, expression.samples, expression.library_sizes, n_unknown)
+        eigenvalues = axes.eigenvalues[: n_samples - 1 - n_lost]
+        excess, edge = spectrum.above_noise(eigenvalues, max(n_genes, n_samples))
+        return axes, spectrum.evidence_of(axes, n_lost), excess / edge
+
+    rest, evidence, excess = patterns(fit.residuals, n_covariates)
+    strengths = np.append(np.ones(n_known - 1), 1 + excess)
+    if n_known == 1:
+        return evidence, strengths
+    if min(n_samples - n_covariates, n_genes) - n_known >= _FEWEST_PATTERNS:
+        # The reference's own errors leave patterns too, which follow the known types' shares.
+        shares = np.linalg.pinv(reference) @ fit.fitted
+        shares -= shares.mean(axis=1, keepdims=True)
+        followed = fit.residuals @ np.linalg.pinv(shares[1:]) @ shares[1:]
+        _, clean, excess = patterns(fit.residuals - followed, n_covariates + n_known - 1)
+        # A few patterns that then stand alone over pure noise need no further test.
+        if excess[0] > 3 and excess[3] < spectrum.LEAST_EXCESS:
+            return clean, strengths
+    # Amid misfit, the spectrum cannot tell a type from a batch, however large the pattern is.
+    first = min(evidence[1:].max() - evidence[0], _MOST_SPECTRAL_ODDS)
+    later = np.minimum(np.diff(evidence[1:]), -_MOST_SPECTRAL_ODDS)
+    return np.cumsum([0, first + _depletion_odds(rest, reference), *later]), strengths
 
 
 def _specific_genes(reference: np.ndarray) -> np.ndarray:
