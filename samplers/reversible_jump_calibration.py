@@ -97,8 +97,8 @@ def ranks(replicates, thin, jumps=3, bug=None, seed=0):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--replicates", type=int, default=200)
-    parser.add_argument("--thin", type=int, default=4)
-    parser.add_argument("--jumps", type=int, default=3)
+    parser.add_argument("--thin", type=int, default=6)
+    parser.add_argument("--jumps", type=int, default=12)
     parser.add_argument("--bug", choices=["labellings"])
     args = parser.parse_args()
     found = ranks(args.replicates, args.thin, args.jumps, args.bug)
