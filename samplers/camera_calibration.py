@@ -13,7 +13,8 @@ import numpy as np
 import pymc as pm
 
 import nobias_ppl as nb
-from nobias_ppl.tracks.camera.sampler import jumps, mode_moves
+from nobias_ppl.tracks.camera.sampler import jumps
+from nobias_ppl.tracks.hdp import dirichlet_rows
 from samplers.ranks import conclude
 from samplers.track_study import Study, layout
 
@@ -81,10 +82,15 @@ def study(n_tracks=25, n_steps=8):
 
 
 def planted(bug):
-    """A wrong ratio: in a jump between counts, a split's Jacobian, or a change of kind."""
+    """A wrong ratio: in the prior of the count, a split's Jacobian, or a change of kind."""
     if bug == "constant":
-        right = mode_moves._log_labellings
-        return patch.object(mode_moves, "_log_labellings", lambda t, n: right(t, n) + 6 * n)
+        right = dirichlet_rows.log_prior
+
+        def inflated(logs, *given):
+            density, gradient = right(logs, *given)
+            return density + 12 * logs.shape[1], gradient
+
+        return patch.object(dirichlet_rows, "log_prior", inflated)
     if bug == "jacobian":
         right = jumps._log_split_ratio
 
