@@ -24,7 +24,10 @@ from nobias_ppl.tracks.simulate.switching import simulate_tracks
 NAME = "conditions"
 STATES = [{"D": 0.02}, {"D": 2.0}]
 EXPERIMENTS = 400
-SCALING_OPTIONS = "--unit um --frame-interval 0.01 --exposure 0.01 --chains 1 --tune 50 --draws 50"
+SCALING_OPTIONS = (
+    "--unit um --frame-interval 0.01 --exposure 0.01 --motion brownian --max-states 3 --chains 1 "
+    "--tune 10 --draws 40"
+)
 
 
 class Population(NamedTuple):

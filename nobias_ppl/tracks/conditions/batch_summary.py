@@ -36,6 +36,7 @@ from nobias_ppl.tracks.states.summary import estimate
 TABLES = ("cells.csv", "conditions.csv", "comparison.csv", "effects.csv")
 STORED_DRAWS = 1000
 _STORED_JOINT_DRAWS = 4000
+_NEAR_THE_LIMIT = 1.5
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,8 @@ def summarize_batch(
             "sampling_seconds": runs["sampling_seconds"].sum(),
         },
     }
-    summary["warnings"] = [*sheet_warnings([cells[0].row]), *_warnings(summary), *_carried(records)]
+    summary["warnings"] = [*sheet_warnings([cells[0].row]), *_warnings(summary)]
+    summary["warnings"] += [*_near_the_limit(joint, settings["slow_below"]), *_carried(records)]
     summary["notes"] = _notes(summary, settings)
 
     idata = xr.DataTree.from_dict(groups)
@@ -209,6 +211,24 @@ def _warnings(summary: dict[str, Any]) -> list[str]:
         for test in summary["comparisons"]
         if test["shift"] and test["p_between_replicates"] > LEVEL
     ]
+    return found
+
+
+def _near_the_limit(joint: dict[str, Any] | None, slow_below: float) -> list[str]:
+    """A shared state is bound in all conditions or in none, wherever its D lies in each."""
+    if joint is None:
+        return []
+    found = []
+    for k, shared in enumerate(joint["states"]):
+        own = (row["states"][k] for row in joint["conditions"])
+        speeds = [state["apparent_D"]["mean"] for state in own if not state["D_is_upper_bound"]]
+        ratios = np.divide(speeds, slow_below) ** (1 if shared["slow"] else -1)
+        if (ratios > 1 / _NEAR_THE_LIMIT).any():
+            found.append(
+                f"State {k} counts as {'bound' if shared['slow'] else 'free'}, but lies near the "
+                f"limit of {slow_below:g} µm²/s, or beyond it in some condition. The bound "
+                "fraction depends on that choice: see the spectrum, and set --slow-below in a gap."
+            )
     return found
 
 
