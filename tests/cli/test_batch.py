@@ -10,7 +10,7 @@ import pytest
 from nobias_ppl.cli.main import main
 from nobias_ppl.files.result_folder import load_result, load_summary
 from nobias_ppl.tracks.conditions import batch
-from nobias_ppl.tracks.conditions.batch_summary import _near_the_limit
+from nobias_ppl.tracks.conditions.batch_summary import _doubtful_states
 from nobias_ppl.tracks.conditions.effects import joint_effects
 
 SHARES = (0.8, 0.75, 0.2, 0.25)
@@ -93,7 +93,7 @@ def test_the_joint_model_finds_the_change():
 
 def test_a_state_near_the_limit_between_bound_and_free_is_named():
     joint = load_summary("out")["joint"]
-    found = [[text[:7] for text in _near_the_limit(joint, limit)] for limit in (0.025, 0.1, 1.6)]
+    found = [[text[:7] for text in _doubtful_states(joint, limit)] for limit in (0.025, 0.1, 1.6)]
     assert found == [["State 0"], [], ["State 1"]]
 
 

@@ -255,7 +255,9 @@ def _fit_shared_states(
     def task(cell: _Cell) -> Callable[[], dict[str, Any]]:
         names = ("focal_depth", "anisotropic", "random_seed")
         options = {name: cell.request[name] for name in names if name in cell.request}
-        return partial(estimate_cell, cell.tracks, states[cell.row.condition], **options)
+        return partial(
+            estimate_cell, cell.tracks, states[cell.row.condition], slow_below, **options
+        )
 
     pending, failed = [cell for cell in cells if not folder(cell).finished], {}
     count = len(states[conditions[0]])

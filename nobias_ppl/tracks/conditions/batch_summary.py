@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import expit
 
 from nobias_ppl import FORMAT_VERSION, __version__
 from nobias_ppl.files.result_folder import load_result
@@ -37,6 +38,7 @@ TABLES = ("cells.csv", "conditions.csv", "comparison.csv", "effects.csv")
 STORED_DRAWS = 1000
 _STORED_JOINT_DRAWS = 4000
 _NEAR_THE_LIMIT = 1.5
+_DISAGREEMENT = 0.1
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,8 @@ def summarize_batch(
         },
     }
     summary["warnings"] = [*sheet_warnings([cells[0].row]), *_warnings(summary)]
-    summary["warnings"] += [*_near_the_limit(joint, settings["slow_below"]), *_carried(records)]
+    summary["warnings"] += _disagreements(cells, estimates)
+    summary["warnings"] += [*_doubtful_states(joint, settings["slow_below"]), *_carried(records)]
     summary["notes"] = _notes(summary, settings)
 
     idata = xr.DataTree.from_dict(groups)
@@ -214,11 +217,29 @@ def _warnings(summary: dict[str, Any]) -> list[str]:
     return found
 
 
-def _near_the_limit(joint: dict[str, Any] | None, slow_below: float) -> list[str]:
-    """A shared state is bound in all conditions or in none, wherever its D lies in each."""
+def _disagreements(cells: Sequence[FittedCell], estimates: xr.Dataset | None) -> list[str]:
+    if estimates is None or "slow_share" not in estimates["parameter"]:
+        return []
+    shared = expit(estimates["estimate"].sel(parameter="slow_share").to_series())
+    return [
+        f"{cell.row.file} is {own:.0%} bound in its own fit, but {shared[name]:.0%} under the "
+        "shared states, which may not suit it. Check the result against the t-tests."
+        for cell in cells
+        for name, own in [(cell.row.name, cell.record["slow_share"]["mean"])]
+        if abs(shared.get(name, own) - own) > _DISAGREEMENT
+    ]
+
+
+def _doubtful_states(joint: dict[str, Any] | None, slow_below: float) -> list[str]:
+    """Warnings about shared states that may not mean the same in every condition."""
     if joint is None:
         return []
-    found = []
+    found = [
+        f"In {row['condition']}, the shared states have changed their order of speed, so they may "
+        "not be the same states. Compare the bound fraction, and not single states."
+        for row in joint["conditions"]
+        if (np.diff(np.log([state["apparent_D"]["mean"] for state in row["states"]])) < -0.7).any()
+    ]
     for k, shared in enumerate(joint["states"]):
         own = (row["states"][k] for row in joint["conditions"])
         speeds = [state["apparent_D"]["mean"] for state in own if not state["D_is_upper_bound"]]

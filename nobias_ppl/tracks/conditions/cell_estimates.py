@@ -12,7 +12,7 @@ import xarray as xr
 from scipy.special import expit
 
 from nobias_ppl.tracks.conditions.shared_states import State
-from nobias_ppl.tracks.states.quantities import D_is_upper_bound
+from nobias_ppl.tracks.states.quantities import SLOW_BELOW, D_is_upper_bound, apparent_D
 
 UNMEASURED = 100.0
 """The error of a parameter about which a cell says nothing."""
@@ -21,6 +21,7 @@ MIN_STEPS = 30
 MIN_EXITS = 3
 """With fewer exits from a state, a cell gives only an upper bound on the rate."""
 _LEAST_ERROR = 1e-3
+_STRAYED = 3.0
 _SHAPES = {"fractional": ("K", "exponent"), "confined": ("radius",), "directed": ("speed",)}
 
 
@@ -64,7 +65,7 @@ def occupancies(odds: np.ndarray, slow: np.ndarray) -> np.ndarray:
 
 
 def normal_likelihood(
-    draws: xr.Dataset, states: Sequence[State], n_steps: int
+    draws: xr.Dataset, states: Sequence[State], n_steps: int, slow_below: float = SLOW_BELOW
 ) -> dict[str, np.ndarray]:
     """(parameters,) the ``estimate``, its standard ``error``, and whether it ``is_bound`` above.
 
@@ -73,9 +74,13 @@ def normal_likelihood(
         n_steps: the cell's number of steps.
     """
     shares = draws.get("occupancy_corrected", draws["occupancy"]).to_numpy()
+    slow = np.array([state["slow"] for state in states])
+    home = _homes(np.median(apparent_D(draws), axis=0), slow, slow_below)
+    shares = shares @ np.eye(len(states))[home]
     # Half a step keeps the log-odds of an absent state near the least that could have been seen.
-    odds = iter(log_odds(shares + 0.5 / n_steps, np.array([s["slow"] for s in states])).T)
+    odds = iter(log_odds(shares + 0.5 / n_steps, slow).T)
     seen = n_steps * np.median(draws["occupancy"].to_numpy(), axis=0) >= MIN_STEPS
+    seen &= home == np.arange(len(states))
     unresolved, found = D_is_upper_bound(draws, draws.attrs["frame_interval"]), []
     for quantity, k in parameters(states):
         if is_share := quantity in ("slow_share", "occupancy"):
@@ -94,6 +99,18 @@ def normal_likelihood(
         found.append((mean, error, is_bound))
     columns = map(np.array, zip(*found, strict=True))
     return dict(zip(("estimate", "error", "is_bound"), columns, strict=True))
+
+
+def _homes(D: np.ndarray, slow: np.ndarray, slow_below: float) -> np.ndarray:
+    """(states,) the state that each one's molecules count toward, which is nearly always itself.
+
+    A state that a cell lacks may be put to other use. If that takes it far across ``slow_below``,
+    its molecules go to the nearest state on that side.
+    """
+    strayed = np.where(slow, D / slow_below, slow_below / D) > _STRAYED
+    distance = np.where(slow[:, None] != slow, np.abs(np.log(D[:, None] / D)), np.inf)
+    movable = strayed & np.isfinite(distance).any(axis=1)
+    return np.where(movable, distance.argmin(axis=1), np.arange(len(D)))
 
 
 def without_prior_exits(mean: float, sd: float, prior_exits: int) -> tuple[float, float, bool]:

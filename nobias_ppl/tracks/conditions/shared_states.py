@@ -86,6 +86,9 @@ def _start(state: dict[str, list[State]], condition: str, slow_below: float) -> 
     overall = _typical(_pooled(state))
     own = [x for x in state.get(condition, []) if x["motion"] == overall["motion"]]
     start = _typical(own) if own else dict(overall)
+    if condition in state and not own and overall["motion"] in ("brownian", "fractional"):
+        start["D"] = _typical(state[condition])["apparent_D"]
+        start |= {"exponent": 1.0} if "exponent" in start else {}
     del start["apparent_D"]
     for name in start.keys() - {"motion", "exponent"}:
         start[name] = float(2 ** (np.round(2 * np.log2(max(start[name], 1e-12))) / 2))

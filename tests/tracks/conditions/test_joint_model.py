@@ -215,6 +215,13 @@ def test_a_state_that_a_cell_lacks_says_nothing_of_its_rate_or_D():
     assert (error == UNMEASURED).tolist() == [False, True, True, False, False]
 
 
+def test_a_bound_state_that_a_cell_puts_to_other_use_counts_as_free():
+    values = {"occupancy": [0.4, 0.6], "D": [1.0, 5.0], "dwell_time": [1.0, 1.0]}
+    draws = xr.Dataset({name: (("sample", "state"), [x, x]) for name, x in values.items()})
+    found = normal_likelihood(draws.assign_attrs(frame_interval=0.01), STATES, 3000)
+    assert expit(found["estimate"][0]) < 0.001 and found["error"][2] == UNMEASURED
+
+
 @pytest.mark.parametrize(
     ("first", "second", "slow"),
     [
