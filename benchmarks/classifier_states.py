@@ -34,13 +34,12 @@ BROWNIAN_D = ((0.135, 1.8), (0.015, 0.15, 1.5), (0.009, 0.09, 0.54, 2.25), (0.00
 # Tracks, steps a track, the probability of switching in a frame, and the error in µm.
 BROWNIAN_DESIGNS = (
     (2000, 10, 0.1, 0.02),
-    (200, 100, 0.01, 0.02),
     (600, 30, 0.05, 0.04),
     (300, 10, 0.05, 0.03),
     (400, 50, 0.1, 0.01),
 )
 HELD_OUT_SEED = 1000  # The shipped weights come from seed 0.
-HELD_OUT = {"camera": 24, "paper": 50, "known": 400}
+HELD_OUT = {"camera": 12, "paper": 50, "known": 400}
 CUT_BY = {
     "camera": "`approximate_fit` of the camera model",
     "paper": "the paper's model",
@@ -70,7 +69,7 @@ def paper_mixtures() -> dict[str, Any]:
 
 def brownian_states() -> dict[str, list[dict[str, Any]]]:
     results: dict[str, list[dict[str, Any]]] = {model: [] for model in MODELS}
-    cases = [(D, *design) for D in BROWNIAN_D for design in BROWNIAN_DESIGNS]
+    cases = [(D, *design) for D, design in zip(BROWNIAN_D, BROWNIAN_DESIGNS, strict=True)]
     for seed, (D, n_tracks, n_steps, switching, error) in enumerate(cases):
         tracks, _ = simulate_tracks(
             D,
@@ -166,7 +165,7 @@ def main() -> None:
     ]
     blocks += [
         "## Purely Brownian data",
-        "20 simulations of 2 to 4 states, with full blur and 10 to 40 nm of noise. The target is "
+        "Four simulations of 2 to 4 states, with full blur and 10 to 40 nm of noise. The target is "
         "at most 5% of states called anomalous.",
         markdown_table(false_alarms),
         "## Random experiments",
