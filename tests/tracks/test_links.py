@@ -7,10 +7,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from nobias_ppl.tracks.camera.kernels.moments import Camera
 
 import nobias_ppl as nb
-from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera
+from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera, Value
 from nobias_ppl.tracks.links import Links
 from tests.tracks.small import random_walks, tracks_from
 
@@ -53,20 +52,15 @@ def test_four_decimals_are_no_grid():
 
 def log_likelihood(table):
     links = nb.CameraTracks.links_of(nb.read_tracks(table, unit="um", frame_interval=0.1))
-    camera = Camera(
-        np.full(2, 0.5),
-        np.array([[0.9, 0.1], [0.2, 0.8]]),
-        np.outer([0.1, 2], [1, 1]),
-        np.zeros(2),
-        0.2,
-        0.7,
-        0.6,
-        0.01,
-        5.0,
-    )
-    return PackedCamera(
-        links.displacement, links.starts, links.span, links.noise, links.floor
-    ).total(camera)
+    data = PackedCamera(links, links.displacement, (2,))
+    named = {"initial": 0.5, "transition": [[0.9, 0.1], [0.2, 0.8]], "D": [[0.5], [10]]}
+    named |= {
+        "localization_error": 0.2,
+        "exposure": 0.07,
+        "outlier_share": 0.01,
+        "outlier_scale": 5,
+    }
+    return data.total(Value(2, data.layout(2).pack(named)))
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)

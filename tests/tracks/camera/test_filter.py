@@ -164,6 +164,11 @@ def test_a_level_is_near_its_integral(name):
     assert abs(np.mean(wanted - found)) < 0.1 * np.mean(wanted - without)
 
 
+def test_a_filter_that_overflows_has_no_density():
+    data = packed(tracks_from([np.random.default_rng(0).normal(size=(9, 2))]))
+    assert data.total(value_of(data, D=1e60, localization_error=0.1)) < -1e5
+
+
 def test_a_stray_spot_is_bridged_like_a_gap():
     path = np.random.default_rng(0).normal(size=(9, 2)).cumsum(axis=0)
     spoilt, kept = path.copy(), np.arange(9) != 4

@@ -33,6 +33,7 @@ from nobias_ppl.tracks.camera.kernels.beliefs import (
 _LEAST_VARIANCE = 1e-7
 _LEAST_EXPONENT = -30.0
 _LARGEST_LEVEL = 8.0
+_OVERFLOW_PENALTY = 1e6
 
 
 Result = tuple[Any, tuple[Term, ...]]
@@ -515,7 +516,9 @@ def stay(
 
 def conclude(total: Number, live: Number) -> Result:
     """The link's log-likelihood, and the factor that makes the weights sum to one."""
-    return (live * np.log(total), 1 / total), ()
+    # The vector logarithm is finite even of NaN, so a filter that has overflowed is ruled out here.
+    sound = np.greater(total, 0) * np.greater(1e30, total)
+    return (live * (np.log(total) + (sound - 1) * _OVERFLOW_PENALTY), 1 / total), ()
 
 
 def normalize(mass: Number, inverse: Number) -> Result:

@@ -126,6 +126,11 @@ class PackedCamera:
         noise = np.concatenate([noise, brevity], axis=2)
         channels = [span[:, None], closes[:, None], displacement / unit, noise[:, 1]]
         data = packing.pack(np.concatenate(channels, axis=1, dtype=np.float32))
+        # Lanes past their piece's end still run. On zeros, their filters could overflow.
+        filler = np.random.default_rng(0).uniform(0.5, 1, (64, data.shape[1] - 2, 1))
+        filler[:, : self.dims] *= np.random.default_rng(1).choice([-1, 1], (64, self.dims, 1))
+        rows, lanes = np.nonzero(data[:, 0] == 0)
+        data[rows, 2:, lanes] = filler[rows % 64, :, 0]
         present = [(data[:, 0] == n).any(axis=1) << s for s, n in enumerate(spans) if n > 1]
         gaps = np.zeros(len(data), np.int64) + sum(present)
         first_noise = noise[links.starts[:-1][packing.pieces], 0].transpose(0, 2, 1).copy()
@@ -330,7 +335,8 @@ class PackedCamera:
     def observing(self, displacement: np.ndarray) -> "PackedCamera":
         """The same tracks with other displacements."""
         other, data = copy(self), self._rows.data.copy()
-        data[:, 2 : 2 + self.dims] = self.packing.pack(displacement / self.recording.unit)
+        packed = self.packing.pack(displacement / self.recording.unit)
+        np.copyto(data[:, 2 : 2 + self.dims], packed, where=data[:, :1] > 0)
         other.displacement = displacement
         other._rows, other._recent = self._rows._replace(data=data), {}
         return other
