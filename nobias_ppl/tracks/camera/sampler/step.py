@@ -161,10 +161,13 @@ class CameraStep(TrackStep):
         rng = np.random.default_rng(seed)
         found = self._search(point, rng)
         like, stats = self.target.from_point(point), []
-        for _ in range(draws):
+        for _ in range(10 * draws):
             state = first_state(self.target, found["sketches"], found["reference"], like, rng, None)
             record = self._recorder(state, found["log_evidence"], found["price"], rng)
-            stats.append(self.recorded(record))
+            if np.isfinite(record["frames"]).all():  # Far from the mode, the filter may overflow.
+                stats.append(self.recorded(record))
+            if len(stats) == draws:
+                break
         return {name: np.array([[row[name] for row in stats]], float) for name in stats[0]}
 
     def _values(self, index: int, records: Iterator[Record]) -> Iterator[Value]:
