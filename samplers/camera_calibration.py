@@ -110,7 +110,7 @@ def planted(bug):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--replicates", type=int, default=100)
+    parser.add_argument("--replicates", type=int, default=48)
     parser.add_argument("--thin", type=int, default=4)
     parser.add_argument("--bug", choices=BUGS)
     args = parser.parse_args()

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from nobias_ppl.classifier.states import classify_states
 from nobias_ppl.files.result_folder import ResultFolder, load_summary
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.report.spot_table import spot_table
@@ -19,7 +20,6 @@ from nobias_ppl.tracks.states.summary import step_table, summarize, summary_dict
 TABLES = ("states.csv", "steps.csv", "segments.csv", "spots.csv")
 _NO_EFFECT = ("cores", "client", "progressbar", "mp_ctx")
 _CALIBRATION = ("frame_interval", "exposure", "localization_error")
-Classifier = Callable[[xr.DataTree], list[dict[str, Any]]]
 
 
 def fit_to_folder(
@@ -76,19 +76,11 @@ def claim_folder(
     )
 
 
-def classify_here(idata: xr.DataTree) -> list[dict[str, Any]]:
-    from nobias_ppl.classifier.states import classify_states
-
-    return classify_states(idata)
-
-
-def save_fit(
-    folder: ResultFolder, idata: xr.DataTree, *, report: bool, classify: Classifier = classify_here
-) -> dict[str, Any]:
+def save_fit(folder: ResultFolder, idata: xr.DataTree, *, report: bool) -> dict[str, Any]:
     """Summarise a fit, add the classifier's types if they were requested, and write it all."""
     summary, table = summary_dict(idata), summarize(idata).reset_index()
     if folder.request["classify"]:
-        _add_types(summary, table, classify(idata))
+        _add_types(summary, table, classify_states(idata))
 
     options = {k: v for k, v in folder.request.items() if k not in ("command", "input_checksum")}
     idata.attrs["settings"] = json.dumps(options | json.loads(idata.attrs["settings"]))

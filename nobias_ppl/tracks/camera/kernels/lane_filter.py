@@ -185,6 +185,12 @@ def log_likelihood(
     return result, by_table, by_factor
 
 
+@inline
+def _finite(weight: Any) -> Any:
+    """A lane that is past its piece's end may hold NaN, which must not reach a sum over lanes."""
+    return lanes.minimum(lanes.maximum(weight, 1e-36), 1e30)
+
+
 @inner
 def _term_fields(rows: Rows) -> int:
     """Weight, prior and tail, then a residual for each axis and a variance for each group."""
@@ -226,13 +232,13 @@ def labels(
         _begin(axes, first_noise, block, program, table, registers)
         for row in range(first, last + 1):
             for c in range(classes):
-                filtered[row - first, c] = registers[marks[2] + program.weights[c]]
+                filtered[row - first, c] = _finite(registers[marks[2] + program.weights[c]])
             if row < last:
                 _load_row(rows, data, factors, row, table, marks, registers)
                 _probe(axes, program.step, program.operands, registers, probed)
                 _carry(program.following, marks[2], registers)
                 for term in range(len(terms)):
-                    term_weights[row - first, term] = probed[term, 0]
+                    term_weights[row - first, term] = _finite(probed[term, 0])
         going = zero
         for row in range(last - 1, first - 1, -1):
             t, live = row - first, lanes.minimum(data[row, 0], 1)
