@@ -11,32 +11,27 @@ from benchmarks.track_fits import COMMON
 from nobias_ppl.page.content import color, new_figure
 
 NAME = "nobias_paper"
-MODELS = ("camera", "paper")
-Fits = dict[str, dict[str, Any]]
-"""Model → what was measured."""
+Fit = dict[str, Any]
 
 
 def published_row(source: str, D: list[float], percent: list[float]) -> dict[str, Any]:
     return {"Source": source, "States": len(D), "D (µm²/s)": D, "Occupancy (%)": percent}
 
 
-def measured_rows(fits: Fits) -> list[dict[str, Any]]:
-    rows = []
-    if truth := fits["camera"]["truth"]:
-        rows.append(published_row("truth", truth["D"], [100 * x for x in truth["occupancy"]]))
-    for model, fit in fits.items():
-        row = published_row(f"measured, {model}", fit["D"], [100 * x for x in fit["occupancy"]])
-        row["D (µm²/s)"] = [
-            f"{D:.3g} ({lower:.3g}–{upper:.3g})"
-            for D, (lower, upper) in zip(fit["D"], fit["interval"], strict=True)
-        ]
-        if truth:
-            row["Label accuracy"] = fit["label_accuracy"]
-        rows.append(row | {"Converged": fit["converged"], "CPU s": fit["cpu_seconds"]})
-    return rows
+def measured_rows(fit: Fit) -> list[dict[str, Any]]:
+    truth, row = (
+        published_row(source, found["D"], [100 * x for x in found["occupancy"]])
+        for source, found in {"truth": fit["truth"], "measured": fit}.items()
+    )
+    row["D (µm²/s)"] = [
+        f"{D:.3g} ({lower:.3g}–{upper:.3g})"
+        for D, (lower, upper) in zip(fit["D"], fit["interval"], strict=True)
+    ]
+    row |= {"Label accuracy": fit["label_accuracy"], "Converged": fit["converged"]}
+    return [truth, row | {"CPU s": fit["cpu_seconds"]}]
 
 
-def mixture_table(measured: dict[str, Fits], published: dict[str, Any]) -> str:
+def mixture_table(measured: dict[str, Fit], published: dict[str, Any]) -> str:
     rows = []
     for name, (true_D, D, true_percent, percent) in published.items():
         theirs = [
@@ -47,12 +42,12 @@ def mixture_table(measured: dict[str, Fits], published: dict[str, Any]) -> str:
     return common.markdown_table(rows)
 
 
-def comparison_table(fits: Fits, published: dict[str, Any]) -> str:
+def comparison_table(fit: Fit, published: dict[str, Any]) -> str:
     theirs = [published_row(f"published {tool}", D, p) for tool, (D, p, _) in published.items()]
-    return common.markdown_table(theirs + measured_rows(fits))
+    return common.markdown_table(theirs + measured_rows(fit))
 
 
-def figure_s1(found: dict[str, dict[str, Fits]]) -> Figure:
+def figure_s1(found: dict[str, dict[str, Fit]]) -> Figure:
     figure = new_figure(height=6.5)
     panels = (
         ("steps", "A: steps", "label_accuracy", "Label accuracy"),
@@ -65,41 +60,34 @@ def figure_s1(found: dict[str, dict[str, Fits]]) -> Figure:
     )
     for index, (part, xlabel, key, ylabel) in enumerate(panels, start=1):
         axes = figure.add_subplot(3, 3, index, xlabel=xlabel, ylabel=ylabel)
-        for shade, model in enumerate(MODELS):
-            points = {
-                float(x): fits[model][key] for x, fits in found[part].items() if model in fits
-            }
-            axes.plot(points.keys(), points.values(), "o-", color=color(shade), label=model)
+        points = {float(x): fit[key] for x, fit in found[part].items() if x.isdigit()}
+        axes.plot(points.keys(), points.values(), "o-", color=color(0))
         limits = {"label_accuracy": (0.7, 1), "mean_count": (0, None)}.get(key, (0, None))
         axes.set(xscale="linear" if part == "max_states" else "log", ylim=limits)
         if key == "mean_count":
             axes.axhline(3, color="k", linestyle=":")
             axes.set_ylim(top=axes.get_ylim()[1] + 1)
-    figure.axes[0].legend()
     return figure
 
 
-def figure_s3(fits: Fits) -> Figure:
+def figure_s3(fit: Fit) -> Figure:
     figure = new_figure(height=2.8)
-    for axes, model in zip(figure.subplots(1, 2, sharey=True), MODELS, strict=True):
-        for state, values in enumerate(fits[model]["autocorrelation"]):
-            axes.plot(values, color=color(state), label=f"state {state}")
-        axes.set(title=model, xlabel="Lag (draws)", ylabel="Autocorrelation of D")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.axes[0].legend()
+    axes = figure.add_subplot(xlabel="Lag (draws)", ylabel="Autocorrelation of D")
+    for state, values in enumerate(fit["autocorrelation"]):
+        axes.plot(values, color=color(state), label=f"state {state}")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend()
     return figure
 
 
-def figure_s4(found: dict[str, Fits]) -> Figure:
+def figure_s4(found: dict[str, Fit]) -> Figure:
     figure = new_figure(height=6.5)
-    for axes, (name, fits) in zip(figure.subplots(3, 3).flat, found.items(), strict=True):
-        for shade, model in enumerate(MODELS):
-            counts = np.transpose(fits[model]["first_counts"]) + 0.1 * shade - 0.05
-            axes.plot(counts, color=color(shade), linewidth=1)[0].set_label(model)
-        if truth := fits["camera"]["truth"]:
+    fits = {name: fit for name, fit in found.items() if name != "measured_at"}
+    for axes, (name, fit) in zip(figure.subplots(3, 3).flat, fits.items(), strict=True):
+        axes.plot(np.transpose(fit["first_counts"]), color=color(0), linewidth=1)
+        if truth := fit["truth"]:
             axes.axhline(truth["n_states"], color="k", linestyle=":", linewidth=1)
         axes.set(title=name, xlabel="Draw", ylabel="States", ylim=(0, 10))
-    figure.axes[0].legend()
     return figure
 
 
@@ -112,23 +100,18 @@ def write_page(parts: dict[str, Any]) -> None:
     axes = {
         "truth": {"D_x": [0.021, 0.21, 2.1], "D_y": [0.009, 0.09, 0.9]},
         "published NOBIAS": published_tracks.S7_NOBIAS_AXES,
-        **{f"measured, {model}": parts["table_s7"][model]["axes"] for model in MODELS},
+        "measured": parts["table_s7"]["axes"],
     }
-    camera = common.load_results("focal_depth")["parts"]
-    cells = [
-        {"Cell": name} | row
-        for name, paper in parts["cells"].items()
-        for row in measured_rows({"camera": camera[name], "paper": paper})
-    ]
     blocks = [
         "Published rows are from the supplement of Chen, Geffroy and Biteen, on the authors' own "
-        "tracks. Measured rows are default fits on one core, with 95% intervals, of other tracks "
-        "with the same D: from the shared folder's independent simulator, or from ours for "
-        "“standard abundant”, whose states also switch inside frames, unlike the paper's model. "
-        "The fits are told the exposure, and the localization error only "
-        f"where it is zero. They stop at {COMMON['max_draws']:,} draws a chain if not converged. "
-        "The rows for mixtures of BM and FBM are in "
-        "[the classifier's tables](classifier_states.md).",
+        "tracks. Measured rows are fits with `--model paper` on one core, with 95% intervals, of "
+        "other tracks with the same D: from the shared folder's independent simulator, or from "
+        "ours for “standard abundant”, whose states also switch inside frames, unlike the paper's "
+        "model. The fits are told the exposure, and the localization error only where it is zero. "
+        f"They stop at {COMMON['max_draws']:,} draws a chain if not converged.",
+        "The default camera model is in [the accuracy tables](track_accuracy.md), and the rows for "
+        "mixtures of BM and FBM are in [the classifier's tables](classifier_states.md). The tracks "
+        "of Tables S5 and S8 are not available.",
         "## Table S1: two states",
         mixture_table(parts["table_s1"], published_tracks.TABLE_S1),
         "## Table S2: four states",
@@ -139,23 +122,16 @@ def write_page(parts: dict[str, Any]) -> None:
         "## Table S7: the same, with D_x and D_y apart",
         comparison_table(parts["table_s7"], published_tracks.TABLE_S7),
         common.markdown_table({"Source": source} | D for source, D in axes.items()),
-        "## In place of Tables S5 and S8: Halo-CTCF",
-        "The paper's SusG tracks are not available, so these are Spot-On's example cells "
-        "(Hansen and others, 2018). The tables cannot be compared with the paper's. The camera "
-        "model's fits are those of [the defocusing benchmark](focal_depth.md).",
-        common.markdown_table(cells),
         "## Figure S1: amount of data, length of run, truncation and stickiness",
         "Each point is one chain, of 100 draws unless the axis says otherwise. The tracks are "
-        "like those of Table S6, but clean and 100 steps long in C. Only the paper's model is "
-        "run at fixed κ, with γ = 0.1 and α = 1. The dotted line is the true count.",
+        "like those of Table S6, but clean and 100 steps long in C. In D, κ is "
+        "fixed, with γ = 0.1 and α = 1. The dotted line is the true count.",
         picture("s1", figure_s1(parts)),
         "## Figure S3: autocorrelation of D, four states, standard abundant",
         "A draw is several passes over the tracks, so a lag here is not a lag of the paper's.",
         picture("s3", figure_s3(parts["table_s2"]["standard abundant"])),
         "## Figure S4: the number of states from the first draw on",
-        "Two chains of each model, with no warm-up. The camera model's first draw follows its "
-        "own search for a start. The paper's model is here without the merges of its warm-up, and "
-        "often keeps extra states, as it does not in the tables. The dotted line is the truth.",
+        "Two chains, with no warm-up. The dotted line is the truth.",
         picture("s4", figure_s4(parts["figure_s4"])),
     ]
     common.save_page(NAME, "The NOBIAS paper, repeated", blocks)

@@ -1,26 +1,28 @@
 """nobias and its peers on the same tracks, in one run.
 
-Each peer is a copy that you have installed. One that you do not name is shown as not run.
+Each peer is a copy that you have installed. One that you do not name is shown as not run,
+or keeps the accuracy that was stored for it on a shared set.
 """
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from benchmarks import common, published_tracks
 from benchmarks.peers import adapters
 from benchmarks.peers.answers import Answer, read_ours, read_smaug, read_vbspt, score
-from benchmarks.track_sets import simulated_file, simulated_set
+from benchmarks.peers.options import IN_PYTHON, add_peer_options
+from benchmarks.track_sets import BROWNIAN_SETS, simulated_file, simulated_set
 from nobias_ppl.cli.track_options import add_track_options, track_keywords
 from nobias_ppl.errors import InputError
 from nobias_ppl.page.content import color, new_figure
@@ -32,22 +34,7 @@ PUBLISHED = {
     "s6_blur_sparse": ("S6", published_tracks.TABLE_S6),
     "s7_blur_sparse_aniso": ("S7", published_tracks.TABLE_S7),
 }
-IN_PYTHON = ("ExTrack", "saSPT", "hmmlearn", "dynamax")
-CAMERA, PAPER, TWO_CORES = "nobias camera", "nobias paper", "nobias camera, two cores"
-# Numerator, denominator, measure, target.
-RATIOS = (
-    (CAMERA, "vbSPT", "cpu_seconds", "below 1"),
-    (CAMERA, "ExTrack", "cpu_seconds", "at most 0.33"),
-    (CAMERA, "hmmlearn", "cpu_seconds", "at most 1.3"),
-    (PAPER, "vbSPT", "cpu_seconds", "at most 0.33"),
-    (CAMERA, TWO_CORES, "wall_seconds", "at least 1.7"),
-    (CAMERA, TWO_CORES, "sampling_seconds", None),
-)
-MEASURES = {
-    "cpu_seconds": "CPU time",
-    "wall_seconds": "wall time",
-    "sampling_seconds": "wall time of the sampling alone",
-}
+CAMERA, PAPER = "nobias camera", "nobias paper"
 METHOD = (
     "Times are of the whole process, with one BLAS thread. The tools take turns, and each keeps "
     "its fastest round. nobias runs four chains to "
@@ -55,21 +42,19 @@ METHOD = (
     "states, twice, under Octave with its C kernels. ExTrack (one start), hmmlearn and dynamax "
     "(three starts) are told the number of states. saSPT's spectrum is cut between the true D "
     "values, or between ours if there is no truth. The error of D is the mean relative error over "
-    "the states, and Covered counts the 95% intervals that hold the true D."
+    "the states, and Covered counts the 95% intervals that hold the true D. SMAUG's labels are "
+    "of one draw, and its time is left out, because Octave runs it far more slowly than MATLAB."
 )
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--set", default="s6_blur_sparse", help="a simulated set of the shared folder")
+    add("--set", default="s6_blur_sparse", choices=BROWNIAN_SETS, help="a shared simulation")
+    add("--first", type=int, metavar="N", help="only the first N tracks of that set")
     add("--tracks", type=Path, metavar="FILE", help="your own tracks instead; needs --out")
     add("--out", type=Path, metavar="DIR", help="where to write (default benchmarks/results)")
-    for tool in ("vbSPT", "SMAUG", *IN_PYTHON):
-        what = "the Python of its environment" if tool in IN_PYTHON else "its folder"
-        variable = f"NOBIAS_{tool.upper()}"
-        default = os.environ.get(variable)
-        add(f"--{tool.lower()}", type=Path, default=default, help=f"{what} (or ${variable})")
+    add_peer_options(parser, "vbSPT", "SMAUG", *IN_PYTHON)
     add("--rounds", type=int, default=3, help="times to run each tool (default 3)")
     add("--smaug-sweeps", type=int, help="SMAUG runs only if given; its own 10000 take days")
     add("--vbspt-result", type=Path, metavar="MAT", help="a result that vbSPT saved in MATLAB")
@@ -79,6 +64,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.tracks and not args.out:
         parser.error("--tracks needs --out")
+    if args.first is not None and (args.tracks or args.first < 1):
+        parser.error("--first takes a positive number, and applies only to a shared set")
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
     if args.vbspt_result and not args.vbspt_unit:
@@ -86,19 +73,16 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def run_ours(
-    words: list[str], tracks: Tracks, truth: Answer | None, cores: int = 1
-) -> dict[str, Any]:
+def run_ours(words: list[str], tracks: Tracks, truth: Answer | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "nobias_ppl", "fit", *words, "--out", folder]
-        command += ["--seed", "1", "--cores", str(cores), "--no-report", "--no-classify"]
+        command += ["--seed", "1", "--cores", "1", "--no-report", "--no-classify"]
         cost = common.run_measured(command, stdout=subprocess.DEVNULL)
         summary = json.loads((Path(folder) / "summary.json").read_text())
         record = score(read_ours(Path(folder), tracks), truth) | asdict(cost)
     return record | {
         "converged": summary["converged"],
         "ess_per_second": summary["diagnostics"]["min_ess_bulk"] / cost.cpu_seconds,
-        "sampling_seconds": summary["diagnostics"]["sampling_seconds"],
     }
 
 
@@ -120,7 +104,6 @@ def one_round(
     measured = {
         CAMERA: run_ours(words, tracks, truth),
         PAPER: run_ours([*words, "--model", "paper"], tracks, truth),
-        TWO_CORES: run_ours(words, tracks, truth, cores=2),
         "vbSPT": run_peer(partial(adapters.run_vbspt, tracks=tracks), args.vbspt, truth),
     }
     D = measured[CAMERA]["D"] if truth is None else truth.D
@@ -130,13 +113,19 @@ def one_round(
     return measured
 
 
-def measure(args: argparse.Namespace) -> dict[str, Any]:
+def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     if args.tracks:
         path, keywords = args.tracks, track_keywords(args)
         tracks, truth = read_tracks(path, **keywords), None
     else:
-        tracks, truth = simulated_set(args.set)
         path, keywords = simulated_file(args.set)[0], {"unit": "um"}
+        if args.first:
+            points, path = pd.read_csv(path), scratch / "first_tracks.csv"
+            kept = points["track"].isin(points["track"].unique()[: args.first])
+            points[kept].to_csv(path, index=False)
+        tracks, truth = simulated_set(args.set, path)
+        if args.first:
+            truth = replace(truth, occupancy=np.bincount(truth.labels) / len(truth.labels))
         for name in ("frame_interval", "exposure", "localization_error"):
             keywords[name] = getattr(tracks, name)
     imported = {}
@@ -151,23 +140,25 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
     if args.set.endswith("aniso") and not args.tracks:
         words.append("--anisotropic")
     for model in ("camera", "paper"):  # warms the caches
-        run_ours([*words, "--model", model, "--draws=10", "--tune=10"], tracks, None)
+        run_ours([*words, "--model", model, "--chains=1", "--draws=4", "--tune=4"], tracks, None)
     rounds = [one_round(args, words, tracks, truth) for _ in range(args.rounds)]
     measured = {
-        tool: min((found[tool] for found in rounds), key=lambda r: r.get("wall_seconds", np.inf))
+        tool: min((found[tool] for found in rounds), key=lambda r: r.get("cpu_seconds", np.inf))
         for tool in rounds[0]
     }
     measured["SMAUG"] = {"not_run": "it needs days under Octave; see --smaug-sweeps"}
     if args.smaug_sweeps:
         smaug = partial(adapters.run_smaug, tracks=tracks, sweeps=args.smaug_sweeps)
-        measured["SMAUG"] = run_peer(smaug, args.smaug, truth)
+        # Octave has no JIT, so its time says nothing of SMAUG's speed in MATLAB.
+        found = run_peer(smaug, args.smaug, truth) | {"version": f"({args.smaug_sweeps} sweeps)"}
+        measured["SMAUG"] = {k: v for k, v in found.items() if not k.endswith(("seconds", "_mb"))}
     return {
         "n_steps": len(tracks.steps),
         "rounds": args.rounds,
         "truth": None if truth is None else score(truth, None),
         "measured": measured,
         "imported": imported,
-        "recorded": {} if truth is None else recorded(args.set, truth),
+        "recorded": {} if truth is None or args.first else recorded(args.set, truth),
     }
 
 
@@ -191,7 +182,6 @@ def table(records: dict[str, Any]) -> str:
         "covered": "Covered",
         "label_accuracy": "Label accuracy",
         "cpu_seconds": "CPU s",
-        "wall_seconds": "Wall s",
         "converged": "Converged",
         "ess_per_second": "ESS a CPU s",
         "peak_memory_mb": "Peak MB",
@@ -206,22 +196,14 @@ def table(records: dict[str, Any]) -> str:
 
 
 def describe(name: str, result: dict[str, Any]) -> list[str]:
-    measured = result["measured"]
+    measured, earlier = result["measured"], result.get("earlier", {})
     truth = {"truth": result["truth"]} if result["truth"] else {}
     blocks = [f"## {name}: {result['n_steps']:,} steps"]
     blocks.append(f"### Measured in one run, best of {result['rounds']}")
-    blocks += [table(truth | measured), f"![CPU time of each tool]({NAME}_{name}.png)"]
-    ratios = [
-        {
-            "Ratio": f"{top} / {bottom}",
-            "Of": MEASURES[key],
-            "Measured": measured[top][key] / measured[bottom][key],
-        }
-        | ({"Target": target} if name == "s6_blur_sparse" else {})
-        for top, bottom, key, target in RATIOS
-        if key in measured[bottom]
-    ]
-    blocks.append(common.markdown_table(ratios))
+    rows = {tool: record for tool, record in measured.items() if tool not in earlier}
+    blocks += [table(truth | rows), f"![Each tool side by side]({NAME}_{name}.png)"]
+    if earlier:
+        blocks += ["### Measured by this benchmark in an earlier run", table(earlier)]
     if result["imported"]:
         blocks += ["### Imported from MATLAB result files", table(result["imported"])]
     if result["recorded"]:
@@ -245,29 +227,43 @@ def describe(name: str, result: dict[str, Any]) -> list[str]:
     return blocks
 
 
-def plot(measured: dict[str, Any], path: Path) -> None:
-    ran = {tool: r for tool, r in measured.items() if "not_run" not in r and tool != TWO_CORES}
+def plot(records: dict[str, Any], path: Path) -> None:
+    """The accuracy of each tool, or its time where there is no truth."""
+    ran = {tool: record for tool, record in records.items() if "not_run" not in record}
+    keys = {"D_error": "Mean relative error of D", "label_accuracy": "Label accuracy"}
+    if "label_accuracy" not in ran[CAMERA]:
+        keys = {"cpu_seconds": "CPU seconds", "peak_memory_mb": "Peak MB"}
     figure = new_figure(height=2.8)
-    keys = {"cpu_seconds": "CPU seconds", "D_error": "Mean relative error of D"}
     colors = [color(0 if tool.startswith("nobias") else 9) for tool in ran]
     for axes, key in zip(figure.subplots(1, 2, sharey=True), keys, strict=True):
         bars = axes.barh(list(ran), [r.get(key, np.nan) for r in ran.values()], color=colors)
-        axes.bar_label(bars, fmt="%.2g" if key == "D_error" else "%.0f", padding=2)
-        axes.set(xlabel=keys[key], xmargin=0.12, ylim=(len(ran) - 0.5, -0.5))
+        axes.bar_label(bars, fmt="%.3g", padding=2)
+        axes.set(xlabel=keys[key], xmargin=0.15, ylim=(len(ran) - 0.5, -0.5))
     figure.savefig(path, dpi=90)
+
+
+def kept_from(stored: dict[str, Any], measured: dict[str, Any]) -> dict[str, Any]:
+    """The stored accuracy of the peers that did not run now. Their times are not comparable."""
+    return {
+        tool: {key: value for key, value in record.items() if not key.endswith("seconds")}
+        for tool, record in (stored.get("earlier", {}) | stored.get("measured", {})).items()
+        if "not_run" in measured.get(tool, {}) and "not_run" not in record
+    }
 
 
 def main() -> None:
     args = parse_arguments()
     folder = args.out or common.RESULTS
-    name = "your_tracks" if args.tracks else args.set
+    name = "your_tracks" if args.tracks else args.set + (f"_first_{args.first}" * bool(args.first))
     try:
-        result = measure(args)
+        with tempfile.TemporaryDirectory() as scratch:
+            result = measure(args, Path(scratch))
     except InputError as error:
         raise SystemExit(str(error)) from None
-    earlier = common.load_results(NAME, folder) if (folder / f"{NAME}.json").exists() else {}
-    sets = common.save_results(NAME, {"sets": earlier.get("sets", {}) | {name: result}}, folder)
-    plot(result["measured"], folder / f"{NAME}_{name}.png")
+    stored = common.load_results(NAME, folder)["sets"] if (folder / f"{NAME}.json").exists() else {}
+    result["earlier"] = {} if args.tracks else kept_from(stored.get(name, {}), result["measured"])
+    sets = common.save_results(NAME, {"sets": stored | {name: result}}, folder)
+    plot(result["measured"] | result["earlier"], folder / f"{NAME}_{name}.png")
     blocks = [block for item in sorted(sets["sets"].items()) for block in describe(*item)]
     common.save_page(NAME, "Tracks: nobias beside its peers", [METHOD, *blocks], folder)
 

@@ -9,8 +9,17 @@ import numpy as np
 import pytest
 import scipy.io
 
+from benchmarks import track_accuracy
 from benchmarks.peers import adapters
-from benchmarks.peers.answers import Answer, read_smaug, read_vbspt, score
+from benchmarks.peers.answers import (
+    Answer,
+    confusion,
+    label_accuracy,
+    read_smaug,
+    read_vbspt,
+    score,
+)
+from benchmarks.track_fits import matched_states
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
@@ -25,7 +34,7 @@ def simulated():
 
 def installed(variable):
     if variable not in os.environ:
-        pytest.skip(f"set {variable} to the folder of an installed copy")
+        pytest.skip(f"set {variable} to the path of an installed copy")
     return Path(os.environ[variable])
 
 
@@ -45,6 +54,23 @@ def test_scores_match_states_by_D_and_skip_unlabelled_steps():
     assert record["D_error"] == pytest.approx(0.1)
 
 
+def test_labels_are_matched_by_the_steps_that_states_share():
+    counts = confusion(np.array([1, 1, 0, 0, 0, -1, 0]), np.array([0, 0, 0, 1, 1, 1, -1]))
+    np.testing.assert_array_equal(counts, [[1, 2], [2, 0]])
+    order, accuracy = matched_states({"n_states": 2, "confusion": counts})
+    assert (list(order), accuracy, label_accuracy(counts)) == ([1, 0], 0.8, 0.8)
+    assert matched_states({"n_states": 3, "confusion": counts}) is None
+
+
+@pytest.mark.parametrize(
+    ("figures", "met"),
+    [((1.05, 1.04, 1.06), True), ((1.5, 0.9, None), True), ((1.2, 1.1, 1.3), False)],
+)
+def test_a_criterion_is_met_by_the_mean_or_by_the_interval(figures, met):
+    found = dict(zip(("mean", "lower", "upper"), figures, strict=True))
+    assert track_accuracy.near("D", 1.0, found, slack=0.1).met is met
+
+
 def test_a_python_peer_runs_in_its_own_process(simulated):
     tracks, truth = simulated
     answer, cost = adapters.run_python_peer("hmmlearn", Path(sys.executable), tracks, truth.D)
@@ -56,6 +82,8 @@ def test_absent_peers_are_not_run(simulated, tmp_path):
     tracks, truth = simulated
     with pytest.raises(adapters.NotRun, match="no vbSPT"):
         adapters.run_vbspt(tmp_path, tracks)
+    with pytest.raises(adapters.NotRun, match="no ExaTrack"):
+        adapters.run_exatrack(tmp_path, Path(sys.executable), tracks, ["brownian"])
     with pytest.raises(adapters.NotRun, match="not found"):
         adapters.run_python_peer("extrack", tmp_path / "python", tracks, truth.D)
 
@@ -72,6 +100,15 @@ def test_smaug_under_octave(simulated):
     answer, _ = adapters.run_smaug(installed("NOBIAS_SMAUG"), tracks, sweeps=40)
     assert score(answer, truth)["label_accuracy"] > 0.8
     assert answer.D @ answer.occupancy == pytest.approx(truth.D @ truth.occupancy, rel=0.5)
+
+
+def test_exatrack_finds_the_speed_of_runs():
+    places = installed("NOBIAS_EXATRACK"), installed("NOBIAS_EXATRACK_PYTHON")
+    camera = {"frame_interval": 0.02, "exposure": 0, "random_seed": 1}
+    tracks, truth = simulate_tracks([0.03, 0.3], speed=[4, None], n_tracks=100, n_steps=7, **camera)
+    answer, _ = adapters.run_exatrack(*places, tracks, truth.motion, points=5, epochs=40)
+    assert np.mean(answer.labels == truth.state[tracks.steps]) > 0.75
+    assert answer.details["speed"][0] == pytest.approx(4, rel=0.2)
 
 
 def test_a_vbspt_result_in_nanometres_is_imported(tmp_path):

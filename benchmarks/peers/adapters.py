@@ -7,7 +7,9 @@ those runs are ``Tracks.steps``, in the same order.
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.io
@@ -33,21 +35,30 @@ def gapless_runs(tracks: Tracks) -> list[np.ndarray]:
 
 def run_python_peer(name: str, python: Path, tracks: Tracks, D: np.ndarray) -> tuple[Answer, Cost]:
     """Run ``call_NAME.py``. These tools must be told how many states there are: ``len(D)``."""
-    runs = gapless_runs(tracks)
-    with tempfile.TemporaryDirectory() as name_of_folder:
-        folder = Path(name_of_folder)
-        np.savez(
-            folder / "tracks.npz",
-            positions=np.concatenate(runs),
-            starts=np.cumsum([0, *map(len, runs)]),
-            frame_interval=tracks.frame_interval,
-            n_states=len(D),
-            D=D,
-        )
-        cost = _call([python.absolute(), HERE / f"call_{name}.py"], folder)
-        with np.load(folder / "result.npz") as result:
-            found = dict(result) | {"version": str(result["version"])}
-    return Answer(**found), cost
+    found, cost = _call_python(name, python, tracks, n_states=len(D), D=D)
+    return Answer(**found | {"version": str(found["version"])}), cost
+
+
+def run_exatrack(
+    peer: Path,
+    python: Path,
+    tracks: Tracks,
+    kinds: Sequence[str],
+    points: int = 20,
+    epochs: int = 24,
+) -> tuple[Answer, Cost]:
+    """ExaTrack on pieces of ``points``, with a state for each of ``kinds``, in their order.
+
+    A kind is "brownian", "confined" or "directed".
+    """
+    if not (peer / "exatrack.py").is_file():
+        raise NotRun("the folder holds no ExaTrack")
+    if tracks.dims != 2 or "fractional" in kinds:
+        raise NotRun("this adapter takes 2-D tracks, and no fractional state")
+    job = {"peer": str(peer.resolve()), "kinds": kinds, "points": points, "epochs": epochs}
+    found, cost = _call_python("exatrack", python, tracks, **job)
+    main = {name: found.pop(name) for name in ("D", "occupancy", "labels")}
+    return Answer(**main, details=found), cost
 
 
 def run_vbspt(peer: Path, tracks: Tracks, restarts: int = 2) -> tuple[Answer, Cost]:
@@ -82,6 +93,23 @@ def run_smaug(peer: Path, tracks: Tracks, sweeps: int) -> tuple[Answer, Cost]:
     with tempfile.TemporaryDirectory() as folder:
         cost = _call_octave("smaug", peer, tracks, Path(folder), table=table, sweeps=1.0 * sweeps)
         return read_smaug(Path(folder) / "result.mat", labelled), cost
+
+
+def _call_python(
+    name: str, python: Path, tracks: Tracks, **job: Any
+) -> tuple[dict[str, Any], Cost]:
+    runs = gapless_runs(tracks)
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(
+            Path(folder) / "tracks.npz",
+            positions=np.concatenate(runs),
+            starts=np.cumsum([0, *map(len, runs)]),
+            frame_interval=tracks.frame_interval,
+            **job,
+        )
+        cost = _call([python.absolute(), HERE / f"call_{name}.py"], Path(folder))
+        with np.load(Path(folder) / "result.npz") as result:
+            return dict(result), cost
 
 
 def _call_octave(name: str, peer: Path, tracks: Tracks, folder: Path, **job: object) -> Cost:

@@ -1,7 +1,7 @@
 """One shape for every tool's answer, its score against a truth, and readers of result files."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class Answer:
         occupancy: (states,).
         interval: (states, 2) the 95% interval of D, if the tool gives one.
         labels: (steps,) the state of each of ``Tracks.steps``, or -1 where the tool skipped it.
+        details: whatever else the tool estimates, such as each state's ``radius``.
     """
 
     D: np.ndarray
@@ -30,6 +31,7 @@ class Answer:
     interval: np.ndarray | None = None
     labels: np.ndarray | None = None
     version: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 def score(answer: Answer, truth: Answer | None) -> dict[str, Any]:
@@ -58,6 +60,19 @@ def score(answer: Answer, truth: Answer | None) -> dict[str, Any]:
         labelled = answer.labels >= 0
         record["label_accuracy"] = (match[answer.labels] == truth.labels)[labelled].mean()
     return record
+
+
+def confusion(labels: np.ndarray, true_labels: np.ndarray) -> np.ndarray:
+    """(found states, true states) the number of steps, of those that both have labelled."""
+    both = (labels >= 0) & (true_labels >= 0)
+    counts = np.zeros((labels.max() + 1, true_labels.max() + 1), int)
+    np.add.at(counts, (labels[both], true_labels[both]), 1)
+    return counts
+
+
+def label_accuracy(counts: np.ndarray) -> float:
+    """The share of right labels, when each found state stands for its commonest true state."""
+    return float(np.max(counts, axis=1).sum() / np.sum(counts))
 
 
 def read_ours(folder: Path, tracks: Tracks | None = None) -> Answer:
