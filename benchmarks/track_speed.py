@@ -1,6 +1,7 @@
 """The speed of track fits, as ratios to other tools and to an earlier release.
 
-A part whose peer you do not name keeps its stored figures.
+A part whose peer you do not name keeps its stored figures. The fits that stand beside ExaTrack
+are those of ``benchmarks.track_accuracy``, so run that first.
 """
 
 import argparse
@@ -16,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 import nobias_ppl as nb
-from benchmarks import common
-from benchmarks.parts import measure_parts, parts_parser
+from benchmarks import common, track_accuracy
+from benchmarks.parts import measure_parts, parts_parser, stored_parts
 from benchmarks.peers import adapters
 from benchmarks.peers.answers import confusion
 from benchmarks.peers.options import add_peer_options, installed
-from benchmarks.track_fits import fit_set, run_fit, warm_caches
+from benchmarks.track_fits import run_fit, warm_caches
 from benchmarks.track_sets import fit_arguments, simulated_set, true_states
 from benchmarks.track_speed_page import AGAINST_EXATRACK, FEW_DRAWS, NAME, POWERS, write_page
 
@@ -50,6 +51,7 @@ def in_turns(args: argparse.Namespace) -> dict[str, Any]:
         "vbSPT": lambda: asdict(adapters.run_vbspt(vbspt, tracks)[1]),
         "cell": lambda: time_fit([str(cell), "--frame-interval=0.007477", "--exposure=0.001"]),
     }
+    run_fit([*s6, "--motion=brownian", "--chains=1", "--tune=4", "--draws=4"])  # compiles, untimed
     rounds = [{tool: run() for tool, run in tools.items()} for _ in range(args.rounds)]
     best = {tool: min((r[tool] for r in rounds), key=lambda r: r["cpu_seconds"]) for tool in tools}
     return best | {"rounds": args.rounds}
@@ -127,14 +129,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, choices=range(1, 10), default=2, metavar="N")
     args = parser.parse_args()
     parts = {"turns": partial(in_turns, args)}
-    for name in AGAINST_EXATRACK:
-        parts |= {f"exatrack_{name}": partial(exatrack, args, name), name: partial(fit_set, name)}
+    parts |= {f"exatrack_{name}": partial(exatrack, args, name) for name in AGAINST_EXATRACK}
     parts |= {"release_1e6": partial(earlier_release, args)}
     parts |= {f"default_1e{power}": partial(three_states, power) for power in (4, 6)}
     parts |= {f"scaling_1e{power}": partial(scaling, power) for power in POWERS}
     if not all(part.startswith(("page", "exatrack", "release", "demo")) for part in args.parts):
         warm_caches()
-    write_page(measure_parts(NAME, parts | {"demo": demo}, args.parts))
+    measured = measure_parts(NAME, parts | {"demo": demo}, args.parts)
+    write_page(stored_parts(track_accuracy.NAME) | measured)
 
 
 if __name__ == "__main__":

@@ -100,7 +100,8 @@ def against_exatrack(parts: dict[str, Any]) -> list[str]:
         f"pieces of 20 points for {len(runs[0]['loss'])} epochs, in the last five of which the "
         f"log-likelihood of a piece changed by at most {np.abs(gains).max():.2g}. Its tutorial "
         f"runs 60 epochs, and each took {np.mean([r['epoch_seconds'] for r in runs]):.1f} s here. "
-        "The rest of its time goes to building its graphs. Lengths are in µm, and times in s.",
+        "The rest of its time goes to building its graphs. Our fits are those of "
+        "[the accuracy benchmark](track_accuracy.md). Lengths are in µm, and times in s.",
         common.markdown_table(rows),
     ]
 
@@ -159,6 +160,11 @@ def write_page(parts: dict[str, Any]) -> None:
         blocks[0] += f" Tools timed in turns keep their best of {parts['turns']['rounds']} rounds."
     if rows := list(ratios(parts)):
         blocks.append(common.markdown_table(rows))
+    if note := parts.get("turns", {}).get("cell", {}).get("note"):
+        blocks.append(note)
     for section in (against_exatrack, counts, growth, demo):
         blocks += section(parts)
+    wanted = ("turns", "release_1e6", "default_1e4", "default_1e6", "demo")
+    if absent := [p for p in (*wanted, *(f"scaling_1e{n}" for n in POWERS)) if p not in parts]:
+        blocks.append(f"Not measured: {', '.join(absent)}.")
     common.save_page(NAME, "The speed of track fits", blocks)
