@@ -164,9 +164,9 @@ def test_a_level_is_near_its_integral(name):
     assert abs(np.mean(wanted - found)) < 0.1 * np.mean(wanted - without)
 
 
-def test_a_filter_that_overflows_has_no_density():
+def test_a_filter_that_holds_nan_has_no_density():
     data = packed(tracks_from([np.random.default_rng(0).normal(size=(9, 2))]))
-    assert data.total(value_of(data, D=1e60, localization_error=0.1)) < -1e5
+    assert data.total(value_of(data, D=1, localization_error=np.nan)) < -1e5
 
 
 def test_a_stray_spot_is_bridged_like_a_gap():
