@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from nobias_ppl.tracks.camera.kernels.packed_links import Chain, PackedCamera, Value
+from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera, Value
 from nobias_ppl.tracks.camera.likelihood import Setup
 from nobias_ppl.tracks.motion import MOTIONS
 
@@ -85,10 +85,20 @@ def _lasting(setup: Setup) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return marks, share[marks], np.sqrt(variance[marks])
 
 
-def _predicted_lasting(chain: Chain, gap_share: float, shortest: int, marks: np.ndarray) -> Any:
-    going = chain.links[0] + np.diag(gap_share * (1 - chain.links[0].sum(axis=1)))
-    reach = [(chain.first @ np.linalg.matrix_power(going, n)).sum() for n in (shortest, *marks + 1)]
-    return np.divide(reach[1:], reach[0])
+def _predicted_lasting(data: PackedCamera, value: Value, marks: np.ndarray) -> np.ndarray:
+    """The model's share of tracks beyond each mark, by quadrature over the molecules' levels."""
+    chain, recording = data.chain(value), data.recording
+    going = chain.links[0] + np.diag(recording.gap_share * (1 - chain.links[0].sum(axis=1)))
+    spread = np.resize(data.layout(value.states).unpack(value.vector)["spread"], len(going))
+    nodes, weights = np.polynomial.hermite_e.hermegauss(7)
+    offset, youth, level = chain.frailty
+    shift = offset + np.outer(nodes, level * spread)
+    alive = np.outer(weights, chain.first) @ np.linalg.matrix_power(going, recording.shortest)
+    alive, shares = alive / alive.sum(), []
+    for place in range(recording.shortest, marks.max() + 1):
+        alive = alive / (1 + chain.endings * np.expm1(shift + youth / place)) @ going
+        shares.append(alive.sum())
+    return np.take(shares, marks - recording.shortest)
 
 
 def check_fit(
@@ -120,8 +130,7 @@ def check_fit(
     table = np.array(rows)
     if setup.ends and setup.ends.informative:
         marks, share, error = _lasting(setup)
-        ends = setup.ends.gap_share, setup.ends.shortest, marks
-        predicted = np.array([_predicted_lasting(data.chain(value), *ends) for value in values])
+        predicted = np.array([_predicted_lasting(data, value, marks) for value in values])
         table = np.hstack([table, [share, *(predicted + error * rng.normal(size=predicted.shape))]])
         checks += [("track_length", int(n)) for n in marks]
     variables = {

@@ -156,6 +156,7 @@ class CameraTracks(TrackLikelihood):
         stray_share: the probability that a point is a stray spot, beside the molecule.
         outlier_scale: the standard deviation of either's link along each axis.
         bleaching_rate: losses a second. If it is given, the ends of tracks are observed too.
+        early_loss: how much sooner new tracks end. The odds have the factor exp(it / steps so far).
         focal_depth: the thickness of the slab in which molecules are seen, or 0 for no slab.
     """
 

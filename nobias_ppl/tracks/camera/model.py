@@ -187,7 +187,8 @@ def _camera(links: Links) -> dict[str, Any]:
         parts["dimming"] = differ * pm.Normal("dimming", 0, 0.5)
         parts["error_persistence"] = pt.sigmoid(pm.Normal("persistence_logit", 2, 1.5))
     if tracks.exposure is None:
-        parts["exposure"] = _interval(tracks) * pm.Uniform("exposure_share")
+        share = pt.where(pm.Bernoulli("exposed_throughout", 0.3), 1, pm.Uniform("exposure_share"))
+        parts["exposure"] = _interval(tracks) * share
     else:
         parts["exposure"] = pm.Data("exposure", float(tracks.exposure))
     # Many simulations switch only between frames, which makes a mode far from the others.
@@ -214,6 +215,7 @@ def _losses(links: Links, ends: TrackEnds, focal_depth: FocalDepth) -> dict[str,
             "bleaching_rate", pm.Data("log_hazard", np.log(hazard / 2)), 1
         )
     }
+    parts["early_loss"] = pm.Bernoulli("lost_early", 0.1) * pm.Normal("early_loss", 0.5, 0.5)
     if focal_depth is None:
         typical = pm.Data("log_typical_depth", np.log(4 * np.quantile(links.step_size, 0.95)))
         parts["focal_depth"] = pm.Bernoulli("in_slab", 0.1) * pm.LogNormal(

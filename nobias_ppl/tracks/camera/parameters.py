@@ -40,6 +40,7 @@ PARAMETERS = {
     "outlier_scale": Parameter((), default=1.0),
     "stray_share": Parameter((), high=1.0),
     "bleaching_rate": Parameter(()),
+    "early_loss": Parameter((), low=-np.inf),
     "focal_depth": Parameter(()),
 }
 

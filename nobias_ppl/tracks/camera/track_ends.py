@@ -31,6 +31,17 @@ class TrackEnds(NamedTuple):
         """Whether most tracks are seen to end. Those of one fixed length are not."""
         return bool(self.closes.sum() >= max(FEWEST_ENDS, self.opens.sum() / 2))
 
+    def fates(self, links: Links) -> np.ndarray:
+        """(links,) 1 / each link's place in its track, which is negative if the track goes on.
+
+        It is 0 where the track could not have been seen to end, and at a cut between pieces.
+        """
+        track = np.repeat(links.track_of_piece, np.diff(links.starts))
+        place = 1 + np.arange(len(track)) - np.searchsorted(track, track)
+        sign = -1.0 * (place >= self.shortest)
+        sign[links.starts[1:] - 1] = self.closes
+        return sign / place
+
     @classmethod
     def of(cls, links: Links) -> "TrackEnds":
         tracks, piece_track = links.tracks, links.track_of_piece

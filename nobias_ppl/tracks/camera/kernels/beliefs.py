@@ -5,6 +5,8 @@ Axes that share their variances form a *group*. The symbols are those of sampler
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 Number = Any
 """A traced value, or the number of the register that holds one."""
 
@@ -14,7 +16,11 @@ class Link(NamedTuple):
 
     displacement: tuple[tuple[Number, ...], ...]  # by group, then axis
     noise: tuple[Number, ...]  # by group: its last point's noise variance, relative to σ²
-    ends: Number  # 1 if the track is seen to end there
+    fate: Number  # ±1 / its place in the track, if the track ends (+) or could have (-), or else 0
+
+    def weight_of_end(self, ending: Number) -> Number:
+        """The factor on a class whose chance to end is ``ending``."""
+        return 1 + np.greater(self.fate, 0) * (ending - 1)
 
 
 class Moments(NamedTuple):
@@ -55,6 +61,14 @@ class Level(NamedTuple):
 class Levels(NamedTuple):
     molecule: Level
     spot: Level
+
+
+class Frailty(NamedTuple):
+    """What is added to the log odds that a track ends."""
+
+    offset: Number
+    youth: Number  # times 1 / its links so far
+    level: Number  # times the molecule's level
 
 
 class Carry(NamedTuple):

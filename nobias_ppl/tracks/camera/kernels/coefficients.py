@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import erf
 
-from nobias_ppl.tracks.camera.kernels.beliefs import Law, Moments, Number, Timing
+from nobias_ppl.tracks.camera.kernels.beliefs import Frailty, Law, Moments, Number, Timing
 from nobias_ppl.tracks.camera.kernels.memory_modes import (
     LEAST_LAG,
     NODES,
@@ -34,6 +34,7 @@ class Structure(NamedTuple):
     on_boundary: bool
     strays: bool
     slab: bool
+    early_loss: bool
 
 
 class Recording(NamedTuple):
@@ -47,6 +48,7 @@ class Recording(NamedTuple):
         nodes: the length of a modeler's table of MSD.
         shortest: the links of the shortest track, or 0 if track ends are no evidence.
         gap_share: how often a molecule that is not seen in the next frame is found again.
+        youth: the mean of 1 / a link's place in its track, among those after which it could end.
     """
 
     groups: tuple[int, ...]
@@ -57,6 +59,7 @@ class Recording(NamedTuple):
     nodes: int
     shortest: int
     gap_share: float
+    youth: float
 
 
 class Chances(NamedTuple):
@@ -68,6 +71,15 @@ class Chances(NamedTuple):
     restart: Number
     ending: Number
     stray: tuple[Number, Number, Number, Number] | None  # initial, going, coming back, ending
+    frailty: Frailty | None
+
+
+class Start(NamedTuple):
+    """A state's classes at the first point, whose own exposure may hold a switch."""
+
+    settled: Number  # the weight of having entered long before
+    late: Number  # and of each later time
+    after: tuple[tuple[Number, ...], ...]  # B, by later time and group
 
 
 class Coefficients(NamedTuple):
@@ -75,6 +87,7 @@ class Coefficients(NamedTuple):
 
     laws: tuple[Law, ...]
     chances: tuple[Chances, ...]
+    starts: tuple[Start, ...]
     timings: tuple[Timing, ...]
     foreign_variance: Number
     level_variances: tuple[Number, ...] | None  # each state's, and last the spots'
@@ -128,7 +141,7 @@ def _laws(
 
 
 def _timings(e: Number, span: int, on_boundary: bool) -> tuple[Timing, ...]:
-    """A link runs from the end of one exposure to the end of the next."""
+    """The earliest first. A link runs from the end of one exposure to the end of the next."""
     whole = span - 2 * e / 3, e / 3, e / 6
 
     def timing(new: Any, held: Number) -> Timing:
@@ -155,14 +168,17 @@ def _timings(e: Number, span: int, on_boundary: bool) -> tuple[Timing, ...]:
             tuple((b - a) / width for a, b in zip(edges[u], edges[u + 1], strict=True)),
             1 - (u + 0.5) / SWITCH_TIMES,
         )
-        for u in range(SWITCH_TIMES)
+        for u in reversed(range(SWITCH_TIMES))
     )
 
 
 def _survival(
     camera: Any, structure: Structure, recording: Recording, laws: Any, timings: Any
-) -> tuple[Number, list[list[list[Number]]]]:
-    """The chance of being seen in the next frame: anywhere, and for each state, next and time."""
+) -> tuple[Number, list[list[list[Number]]], list[Number]]:
+    """The chance of being seen in the next frame: anywhere, and for each state, next and time.
+
+    Last comes each state's slope of the log odds of a loss, over the molecule's level.
+    """
     rate = camera["bleaching_rate"] / (1 - recording.gap_share)
     lit = np.exp(rate * -recording.frame_interval) if recording.shortest else 1
     dims = sum(recording.groups)
@@ -179,26 +195,34 @@ def _survival(
         depth = camera["focal_depth"] / recording.unit / np.sqrt(2 * variance + 1e-12)
         return lit * (erf(depth) + np.expm1(-depth * depth) / (np.pi**0.5 * depth))
 
-    return lit, [
+    def log_odds(rate: Number) -> Number:
+        return np.log((1 + 1e-9) / in_slab(rate, rate, timings[0]) - 1)
+
+    chances = [
         [
             [in_slab(old, new, timing) for timing in timings[: 1 if i == j else None]]
             for j, new in enumerate(rates)
         ]
         for i, old in enumerate(rates)
     ]
+    matters = structure.slab and structure.uneven
+    slopes = [log_odds(x * np.e**0.5) - log_odds(x / np.e**0.5) if matters else 0 for x in rates]
+    return lit, chances, slopes
 
 
 def _chances(
     camera: Any, structure: Structure, recording: Recording, survival: Any, span: int
 ) -> list[Chances]:
     """The weights of a link's terms. A gap is a loss of the molecule, followed by its return."""
-    (lit, survive), wrong = survival, camera["outlier_share"]
+    (lit, survive, slopes), wrong = survival, camera["outlier_share"]
     stray = camera["stray_share"] if structure.strays else 0
     times = 1 if structure.on_boundary else SWITCH_TIMES
 
     def seen(chance: Number) -> Number:
         return chance if span == 1 or not recording.shortest else (1 - chance) * recording.gap_share
 
+    early = camera["early_loss"] if structure.early_loss else 0
+    frail = structure.early_loss or (structure.slab and structure.uneven)
     found, right = [], (1 - wrong) * (1 - stray)
     for i, row in enumerate(camera["transition"]):
         # Over a gap the state is kept, or changes once.
@@ -221,9 +245,27 @@ def _chances(
                 wrong * initial * seen(lit),
                 1,
                 strays if structure.strays else None,
+                Frailty(-early * recording.youth, early, slopes[i]) if frail else None,
             )
         )
     return found
+
+
+def _start(camera: Any, laws: Any, timings: Any, j: int, weight: Number) -> Start:
+    """The state before is the one that ``initial`` and one transition make likely."""
+    if len(laws) == 1 or len(timings) == 1:
+        return Start(weight, 0, ())
+    pairs = zip(camera["initial"], camera["transition"], strict=True)
+    flows = [initial * row[j] + _LEAST_CHANCE for initial, row in pairs]
+    others = [i for i in range(len(laws)) if i != j]
+    entered = sum(flows[i] for i in others)
+    rates = [
+        (sum(flows[i] * laws[i].groups[g].rate for i in others) / entered, own.rate)
+        for g, own in enumerate(laws[j].groups)
+    ]
+    after = tuple(tuple(a * t.old[1] + b * t.new[1] for a, b in rates) for t in timings[1:])
+    late = weight * entered / sum(flows) / len(timings)
+    return Start(weight - len(after) * late, late, after)
 
 
 def class_chain(chances: Any) -> list[list[Number]]:
@@ -298,6 +340,7 @@ def coefficients(
         chances = _chances(camera, structure, recording, survival, span)
         if span == 1:
             one_frame = chances
+            starts = tuple(_start(camera, laws, timings, j, c.initial) for j, c in enumerate(chances))
         final = (
             _with_endings(chances, one_frame, recording.gap_share)
             if recording.shortest
@@ -305,7 +348,7 @@ def coefficients(
         )
         found.append(
             Coefficients(
-                laws, final, timings, scale * scale, level_variances, drift or None, dimming
+                laws, final, starts, timings, scale * scale, level_variances, drift or None, dimming
             )
         )
     return found, _log_long_enough(one_frame, structure, recording) if recording.shortest else 0.0

@@ -16,6 +16,7 @@ from nobias_ppl.tracks.camera.kernels.beliefs import (
     Entry,
     Factors,
     Feed,
+    Frailty,
     Law,
     Level,
     Levels,
@@ -220,13 +221,13 @@ def switch(
     return (tuple(added), left and left + sum(term.weight for term in terms)), tuple(terms)
 
 
-def linger(total: Number, entry: Entry, ends: Number, ending: Number) -> Result:
+def linger(total: Number, entry: Entry, link: Link, ending: Number) -> Result:
     """The class of a molecule that has just entered a state, late in the link."""
     inverse = 1 / (entry.weight + 1e-22)
     means = tuple(tuple(inverse * x for x in sums.mean) for sums in entry.groups)
     pairs = zip(entry.groups, means, strict=True)
     variances = tuple(inverse * sums.square - _mean_product(mean, mean) for sums, mean in pairs)
-    mass = entry.weight * (1 + ends * (ending - 1))
+    mass = entry.weight * link.weight_of_end(ending)
     return (Passing(mass, means, variances), total + mass), ()
 
 
@@ -273,7 +274,7 @@ def go_astray(
         outlook.variance + level * (moments.before + moments.after + 2 * moments.shared)
         for outlook, moments in zip(source.groups, groups, strict=True)
     )
-    mass = term.weight * (1 + link.ends * (ending - 1))
+    mass = term.weight * link.weight_of_end(ending)
     return (Passing(mass, means, variances), total + mass), (term,)
 
 
@@ -510,8 +511,29 @@ def stay(
             _mix(levels.molecule, remembered, share),
             Level(_bounded(drift[0] * spot_mean), spot_variance + drift[1]),
         )
-    mass = mass * (1 + link.ends * (ending - 1))
+    mass = mass * link.weight_of_end(ending)
     return (Belief(mass, tuple(carried), levels), total + mass), (term,)
+
+
+def thin(
+    total: Number,
+    weight: Number,
+    level: Level | None,
+    fate: Number,
+    ending: Number,
+    frailty: Frailty,
+) -> Result:
+    """Move the odds that a track ends here: up if it is young, or if its molecule is a fast one.
+
+    The chances of all later terms share one factor, so they and the end still sum to one.
+    """
+    shift = frailty.offset + frailty.youth * np.maximum(fate, -fate)
+    odds = np.exp(shift + frailty.level * level.mean if level else shift)
+    goes_on = 1 / (1 + ending * (odds - 1))
+    change = np.greater(fate, 0) * (odds * goes_on - 1) + np.greater(0, fate) * (goes_on - 1)
+    # A molecule that is seen again is probably one of the slower.
+    mean = level and level.mean - level.variance * frailty.level * ending * odds * goes_on
+    return (weight * (1 + change), mean, total + weight * change), ()
 
 
 def conclude(total: Number, live: Number) -> Result:

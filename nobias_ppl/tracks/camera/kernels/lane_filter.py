@@ -18,7 +18,7 @@ class Rows(NamedTuple):
     """Links in lanes, as float32 (..., lanes) arrays.
 
     Attributes:
-        data: (rows, channels) the frames spanned or 0, whether the track ends, the displacement,
+        data: (rows, channels) the frames spanned or 0, the track's fate, the displacement,
             each group's relative noise at the link's end, and the track's brevity.
         first_noise: (blocks, groups + 1) those last channels for each piece's first point.
         blocks: block ``b`` is the rows ``blocks[b]:blocks[b + 1]``.
@@ -301,7 +301,7 @@ def _prospects(rows: Rows, block: int, chain: np.ndarray, endings: np.ndarray) -
             while span and rows.spans[s] != span:
                 s += 1
             for c in range(len(endings)):
-                if rows.data[first + t, 1, lane]:
+                if rows.data[first + t, 1, lane] > 0:
                     ahead[t, c, lane] = endings[c]
                 elif span:
                     total = 0.0

@@ -53,6 +53,7 @@ class Chain(NamedTuple):
     first: np.ndarray
     links: np.ndarray  # (spans, classes, classes)
     endings: np.ndarray
+    frailty: np.ndarray  # (3, classes) the fields of ``Frailty``
 
 
 class _Ready(NamedTuple):
@@ -66,7 +67,8 @@ class _Ready(NamedTuple):
 
 @cache
 def _switches(places: Layout) -> np.ndarray:
-    names = "kind", "spread", "error_spread", "dimming", "on_boundary", "stray_share", "focal_depth"
+    names = ["kind", "spread", "error_spread", "dimming"]
+    names += ["on_boundary", "stray_share", "focal_depth", "early_loss"]
     return np.concatenate([places.places[name].ravel() for name in names])
 
 
@@ -105,6 +107,7 @@ class PackedCamera:
         # two lets similar data share their coefficients' tapes.
         unit = 2.0 ** np.round(np.log2(np.median(np.abs(displacement)) or 1.0))
         spans = np.union1d(span, [1])
+        fates = ends.fates(links) if ends else np.zeros(len(span))
         self.recording = Recording(
             groups,
             tuple(spans.tolist()),
@@ -114,17 +117,16 @@ class PackedCamera:
             nodes,
             ends.shortest if ends else 0,
             ends.gap_share if ends else 0.0,
+            round(float(abs(fates).sum() / max(np.count_nonzero(fates), 1)), 2),
         )
         self.packing = packing = plan(links.starts, pieces=pieces)
         self.n_links, self._all_links = len(packing.steps), len(span)
-        closes = np.zeros(len(span))
-        closes[links.starts[1:] - 1] = ends.closes if ends else 0
         noise = links.noise[..., np.cumsum([0, *groups[:-1]])]
         track = np.repeat(links.track_of_piece, np.diff(links.starts))
         brevity = (1 / np.bincount(track))[track].astype(np.float32)
         brevity = np.broadcast_to((brevity - np.median(brevity))[:, None, None], (len(span), 2, 1))
         noise = np.concatenate([noise, brevity], axis=2)
-        channels = [span[:, None], closes[:, None], displacement / unit, noise[:, 1]]
+        channels = [span[:, None], fates[:, None], displacement / unit, noise[:, 1]]
         data = packing.pack(np.concatenate(channels, axis=1, dtype=np.float32))
         # Lanes past their piece's end still run. On zeros, their filters could overflow.
         filler = np.random.default_rng(0).uniform(0.5, 1, (64, data.shape[1] - 2, 1))
@@ -152,13 +154,14 @@ class PackedCamera:
 
     def structure(self, value: Value) -> Structure:
         n, switches = value.states, value.vector[_switches(self.layout(value.states))].tolist()
-        on_boundary, strays, depth = switches[-3:]
+        on_boundary, strays, depth, early_loss = switches[-4:]
         return Structure(
             tuple(map(int, switches[:n])),
-            any(switches[n:-3]),
+            any(switches[n:-4]),
             on_boundary > 0,
             strays > 0,
             depth > 0 and self.recording.shortest > 0,
+            early_loss != 0 and self.recording.shortest > 0,
         )
 
     def allows(self, value: Value) -> bool:
@@ -347,12 +350,15 @@ class PackedCamera:
         chances = [refill(form, flat).chances for _ in self.recording.spans]
         endings = [c.ending for c in chances[0]] + [c.stray[3] for c in chances[0] if c.stray]
         links = [class_chain(own) for own in chances]
-        return Chain(*(np.array(x, float) for x in (first_classes(chances[0]), links, endings)))
+        frailty = np.zeros((3, len(endings)))
+        frailty.T[: value.states] = [c.frailty or (0, 0, 0) for c in chances[0]]
+        parts = first_classes(chances[0]), links, endings, frailty
+        return Chain(*(np.array(x, float) for x in parts))
 
     def simulate(self, value: Value, rng: np.random.Generator) -> np.ndarray:
         """(links, dims) displacements in µm, given the tracks' lengths, gaps and errors."""
         ready, rows = self._ready(value), self._rows._replace(data=self._rows.data.copy())
-        _, chain, endings = self.chain(value)
+        _, chain, endings, _ = self.chain(value)
         groups = self.recording.groups
         group_of_axis = np.repeat(np.arange(len(groups)), groups)
         chain = chain if ready.structure.slab else chain[:0]

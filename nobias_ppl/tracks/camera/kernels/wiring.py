@@ -15,6 +15,7 @@ import numpy as np
 from nobias_ppl.tracks.camera.kernels import beliefs as b
 from nobias_ppl.tracks.camera.kernels import formulas as f
 from nobias_ppl.tracks.camera.kernels.coefficients import (
+    Chances,
     Coefficients,
     Recording,
     Structure,
@@ -110,37 +111,44 @@ def _noise(call: _Builder, table: Coefficients, point: Any) -> Any:
     return call(f.dim, *point, table.dimming) if table.dimming else point[0]
 
 
+def _entered(
+    call: _Builder, noise: Any, law: b.Law, weight: int, after: Any, origin: Any
+) -> b.Passing:
+    """The class of a molecule that switched while its first point was exposed."""
+    groups = tuple(m._replace(after=x) for m, x in zip(law.groups, after, strict=True))
+    return b.Passing(weight, origin, tuple(x for x, _ in call(f.begin, noise, groups, None)))
+
+
 def _first_carry(call: _Builder, table: Coefficients, groups: Any, point: Any) -> _Carry:
     noise = _noise(call, table, point)
     zero, variances = table.zero, table.level_variances
     origin, wide = tuple((zero,) * axes for axes in groups), (table.foreign_variance,) * len(groups)
-    beliefs, remembered, strays = [], [], []
-    for k, (law, chances) in enumerate(zip(table.laws, table.chances, strict=True)):
+    beliefs, remembered, strays, late = [], [], [], []
+    for k, (law, chances, start) in enumerate(zip(*table[:3], strict=True)):
         modes = len(law.gain)
         triangle = tuple((zero,) * (m + 1) for m in range(modes))
-        starts = call(f.begin, noise, law.groups, variances and ())
+        firsts = call(f.begin, noise, law.groups, variances and ())
         carries = tuple(
             b.Carry(
                 mean,
-                start[0],
-                start[1],
+                first[0],
+                first[1],
                 mean if variances else (),
                 (mean,) * modes,
                 (zero,) * modes,
                 triangle,
             )
-            for mean, start in zip(origin, starts, strict=True)
+            for mean, first in zip(origin, firsts, strict=True)
         )
         levels = None
         if variances:
             levels = b.Levels(b.Level(zero, variances[k]), b.Level(zero, variances[-1]))
-        beliefs.append(b.Belief(chances.initial, carries, levels))
+        beliefs.append(b.Belief(start.settled, carries, levels))
         remembered.append(levels.molecule if levels else None)
         if chances.stray:
             strays.append(b.Passing(chances.stray[0], origin, wide))
-    times = len(table.timings) - 1 if len(beliefs) > 1 else 0
-    late = ((b.Passing(zero, origin, wide),) * len(beliefs),) * times
-    return _Carry(tuple(beliefs), tuple(strays), late, tuple(remembered))
+        late.append([_entered(call, noise, law, start.late, x, origin) for x in start.after])
+    return _Carry(tuple(beliefs), tuple(strays), tuple(zip(*late, strict=True)), tuple(remembered))
 
 
 def _source(call: _Builder, carry: _Carry, law: b.Law, k: int) -> b.Source:
@@ -152,6 +160,16 @@ def _source(call: _Builder, carry: _Carry, law: b.Law, k: int) -> b.Source:
         return source
     late = tuple(part[k] for part in carry.late)
     return call(f.gather, source._replace(factors=None), late)._replace(factors=source.factors)
+
+
+def _thinned(
+    call: _Builder, total: int, belief: b.Belief, link: b.Link, own: Chances
+) -> tuple[b.Belief, int]:
+    levels = belief.levels
+    arguments = belief.weight, levels and levels.molecule, link.fate, own.ending, own.frailty
+    weight, mean, total = call(f.thin, total, *arguments)
+    levels = levels and levels._replace(molecule=levels.molecule._replace(mean=mean))
+    return belief._replace(weight=weight, levels=levels), total
 
 
 def _step(
@@ -187,7 +205,7 @@ def _step(
             entries, left[i] = call(f.switch, entries, left[i], link, *arguments, terms=terms)
         late.append([])
         for entry in entries[1:]:
-            passing, total = call(f.linger, total, entry, link.ends, own.ending)
+            passing, total = call(f.linger, total, entry, link, own.ending)
             late[j].append(passing)
 
         entry, feeds = entries[0], tuple(b.Feed(mean, zero, zero) for mean in origin if law.gain)
@@ -217,6 +235,8 @@ def _step(
         priors = table.level_variances and (table.level_variances[j], spot_variance)
         arguments += own.ending, carry.remembered[j], table.drift, priors
         belief, total = call(f.stay, *arguments, terms=[(j, j, STAY)])
+        if own.frailty:
+            belief, total = _thinned(call, total, belief, link, own)
         beliefs.append(belief)
 
     log_likelihood, inverse = call(f.conclude, total, live)
@@ -236,7 +256,7 @@ def _wire(
 ) -> Program:
     groups, states = recording.groups, len(structure.kinds)
     call = _Builder(formulas, 4 + sum(groups) + 2 * len(groups))
-    live, ends = call.new((0, 0))
+    live, fate = call.new((0, 0))
     displacement = call.new(tuple((0,) * axes for axes in groups))
     later_point, first_point = call.new(((groups, 0), (groups, 0)))
     factors = call.new(((0,) * states,) * states if by_link else ())
@@ -247,7 +267,7 @@ def _wire(
     carry = call.new(form)
     first = _first_carry(call, table, groups, first_point)
     begin, call.calls = call.calls, []
-    link = b.Link(displacement, _noise(call, table, later_point), ends)
+    link = b.Link(displacement, _noise(call, table, later_point), fate)
     following, result = _step(call, table, carry, link, live, factors)
     weights = [x.weight - carry_start for x in carry.classes]
     marks = call.n_data, leaves(table)[0], carry_start, result, next(call.registers)
@@ -260,9 +280,9 @@ def catalogue(groups: tuple[int, ...]) -> Any:
     """Every form of every formula that a program for these groups can call, in a fixed order."""
     formulas: Catalogue = {}
     kinds = tuple({len(kind.modes): index for index, kind in enumerate(KINDS[:-1])}.values())
-    recording = Recording(groups, (1,), 1.0, 1.0, 0.0, 0, 0, 0.0)
+    recording = Recording(groups, (1,), 1.0, 1.0, 0.0, 0, 1, 0.0, 0.0)
     for uneven, on_boundary in product((False, True), repeat=2):
-        _wire(formulas, Structure(kinds, uneven, on_boundary, True, False), recording, True)
+        _wire(formulas, Structure(kinds, uneven, on_boundary, True, False, True), recording, True)
     return MappingProxyType(formulas)  # A form that was not compiled must fail, not be added.
 
 
