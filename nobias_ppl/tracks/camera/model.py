@@ -191,8 +191,8 @@ def _camera(links: Links) -> dict[str, Any]:
         parts["exposure"] = _interval(tracks) * share
     else:
         parts["exposure"] = pm.Data("exposure", float(tracks.exposure))
-    # Many simulations switch only between frames, which makes a mode far from the others.
-    return parts | {"on_boundary": pm.Bernoulli("on_boundary", 0.1)}
+    # No molecule switches only between frames, but many simulations do.
+    return parts | {"on_boundary": pm.Bernoulli("on_boundary", 0.002)}
 
 
 def _mislinks(links: Links) -> dict[str, Any]:
@@ -215,12 +215,14 @@ def _losses(links: Links, ends: TrackEnds, focal_depth: FocalDepth) -> dict[str,
             "bleaching_rate", pm.Data("log_hazard", np.log(hazard / 2)), 1
         )
     }
-    parts["early_loss"] = pm.Bernoulli("lost_early", 0.1) * pm.Normal("early_loss", 0.5, 0.5)
+    parts["early_loss"] = pm.Bernoulli("lost_early", 0.1) * pm.Normal("early_loss", 1, 0.7)
     if focal_depth is None:
         typical = pm.Data("log_typical_depth", np.log(4 * np.quantile(links.step_size, 0.95)))
         parts["focal_depth"] = pm.Bernoulli("in_slab", 0.1) * pm.LogNormal(
             "focal_depth", typical, 1
         )
     elif focal_depth != "none":
-        parts["focal_depth"] = pm.Data("focal_depth", float(focal_depth))
+        # A tracker may follow bright spots well beyond the slab that was measured.
+        beyond = pm.Bernoulli("seen_deeper", 0.1) * pm.LogNormal("extra_depth", 0, 0.7)
+        parts["focal_depth"] = pm.Data("focal_depth", float(focal_depth)) * (1 + beyond)
     return parts

@@ -174,10 +174,10 @@ def _timings(e: Number, span: int, on_boundary: bool) -> tuple[Timing, ...]:
 
 def _survival(
     camera: Any, structure: Structure, recording: Recording, laws: Any, timings: Any
-) -> tuple[Number, list[list[list[Number]]], list[Number]]:
+) -> tuple[Number, list[list[list[Number]]], list[Frailty | None]]:
     """The chance of being seen in the next frame: anywhere, and for each state, next and time.
 
-    Last comes each state's slope of the log odds of a loss, over the molecule's level.
+    Last comes what moves each state's odds of a loss, if anything does.
     """
     rate = camera["bleaching_rate"] / (1 - recording.gap_share)
     lit = np.exp(rate * -recording.frame_interval) if recording.shortest else 1
@@ -195,8 +195,16 @@ def _survival(
         depth = camera["focal_depth"] / recording.unit / np.sqrt(2 * variance + 1e-12)
         return lit * (erf(depth) + np.expm1(-depth * depth) / (np.pi**0.5 * depth))
 
-    def log_odds(rate: Number) -> Number:
-        return np.log((1 + 1e-9) / in_slab(rate, rate, timings[0]) - 1)
+    def lost(rate: Number) -> Number:
+        return 1 + 1e-9 - in_slab(rate, rate, timings[0])
+
+    def frailty(rate: Number) -> Frailty | None:
+        # Early losses add to bleaching, so they matter less where the slab takes its share.
+        early = camera["early_loss"] * (1 - lit) / lost(rate) if structure.early_loss else 0
+        if not (structure.slab and structure.uneven):
+            return Frailty(-early * recording.youth, early, 0) if structure.early_loss else None
+        fast, slow = (x / (1 + 2e-9 - x) for x in (lost(rate * np.e**0.5), lost(rate / np.e**0.5)))
+        return Frailty(-early * recording.youth, early, np.log(fast / slow))
 
     chances = [
         [
@@ -205,24 +213,20 @@ def _survival(
         ]
         for i, old in enumerate(rates)
     ]
-    matters = structure.slab and structure.uneven
-    slopes = [log_odds(x * np.e**0.5) - log_odds(x / np.e**0.5) if matters else 0 for x in rates]
-    return lit, chances, slopes
+    return lit, chances, [frailty(rate) for rate in rates]
 
 
 def _chances(
     camera: Any, structure: Structure, recording: Recording, survival: Any, span: int
 ) -> list[Chances]:
     """The weights of a link's terms. A gap is a loss of the molecule, followed by its return."""
-    (lit, survive, slopes), wrong = survival, camera["outlier_share"]
+    (lit, survive, frailties), wrong = survival, camera["outlier_share"]
     stray = camera["stray_share"] if structure.strays else 0
     times = 1 if structure.on_boundary else SWITCH_TIMES
 
     def seen(chance: Number) -> Number:
         return chance if span == 1 or not recording.shortest else (1 - chance) * recording.gap_share
 
-    early = camera["early_loss"] if structure.early_loss else 0
-    frail = structure.early_loss or (structure.slab and structure.uneven)
     found, right = [], (1 - wrong) * (1 - stray)
     for i, row in enumerate(camera["transition"]):
         # Over a gap the state is kept, or changes once.
@@ -245,7 +249,7 @@ def _chances(
                 wrong * initial * seen(lit),
                 1,
                 strays if structure.strays else None,
-                Frailty(-early * recording.youth, early, slopes[i]) if frail else None,
+                frailties[i],
             )
         )
     return found
