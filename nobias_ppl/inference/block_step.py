@@ -45,6 +45,8 @@ class BlockStep(BlockedStep):
     """The acceptance rate that a Hamiltonian move is tuned to. ``sample`` sets it if asked."""
     given_start: frozenset[str] = frozenset()
     """The variables in the ``initvals`` of ``sample``. Chains start where the point has them."""
+    planned_draws = 0
+    """The most draws, of all chains, that ``sample`` will make. A step may warm up to suit."""
     first_draws = 250
     """Draws of each chain before convergence is first judged."""
     max_draws = 10_000

@@ -289,8 +289,10 @@ def first_state(
         normals = width * rng.normal(size=len(sketch["active"]))
         state = state_at(target, sketch, reference, like, normals)
         if state is not None and (state := target.prior(state)).values:
-            break
-        if width <= 0:
+            # States in another order would be trapped there, far from every sketch.
+            if state.is_sorted or width < 0.1:
+                break
+        elif width <= 0:
             raise UnsupportedModelError("No start with a positive density was found near the mode.")
     assert state is not None
     return state

@@ -17,6 +17,8 @@ _STRAIGHT = 1e-6
 _RIDGE_RATIO = 3.0
 _STEEPEST = 15.0
 """A steeper gradient so near the mode is a local cliff, and says nothing of the width."""
+_OLD_DRAWS = 15
+"""How many draws a sketch's present shape is worth."""
 
 
 class Sketch(TypedDict):
@@ -214,3 +216,23 @@ def _refit(target: Target, sketch: Sketch, state: State) -> tuple[Sketch, float]
         )
     change = np.abs(np.log(np.linalg.eigvalsh(covariance))).max()
     return _reshaped(sketch, sketch["mean"] + root @ shift, whole), float(change)
+
+
+def learn_shape(target: Target, sketch: Sketch, states: list[State]) -> Sketch:
+    """The sketch moved toward some draws of its mode, which have their gradients.
+
+    A normal's covariance S solves S Cov(gradient) S = Cov(z), which few draws estimate well.
+    """
+    places = [place for state in states if (place := locate(target, sketch, state))]
+    if not places:
+        return sketch
+    z, slopes = np.array([p.z for p in places]), np.array([p.gradient for p in places])
+    slopes = np.clip(slopes, -_STEEPEST / 2, _STEEPEST / 2)
+    shift = z.sum(axis=0) / (len(z) + _OLD_DRAWS)
+    spread, steepness = (
+        x.T @ x + _OLD_DRAWS * np.eye(z.shape[1]) for x in (z - shift, slopes - slopes.mean(axis=0))
+    )
+    lower = np.linalg.cholesky(steepness)
+    values, vectors = np.linalg.eigh(lower.T @ spread @ lower)
+    root = sketch["root"] @ np.linalg.solve(lower.T, vectors * values**0.25)
+    return _reshaped(sketch, sketch["mean"] + sketch["root"] @ shift, root @ root.T)

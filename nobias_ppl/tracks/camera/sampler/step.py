@@ -13,18 +13,16 @@ from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.model_graph import Point, parents
 from nobias_ppl.tracks.camera.fit_check import check_fit
 from nobias_ppl.tracks.camera.kernels.packed_links import Value
-from nobias_ppl.tracks.camera.sampler import jumps, mode_moves
-from nobias_ppl.tracks.camera.sampler.idle import refresh_idle
 from nobias_ppl.tracks.camera.sampler.mode_search import first_state, search
+from nobias_ppl.tracks.camera.sampler.pilot import run_pilot
 from nobias_ppl.tracks.camera.sampler.records import Recorder
-from nobias_ppl.tracks.camera.sampler.target import State, Target
+from nobias_ppl.tracks.camera.sampler.sweep import sweep
+from nobias_ppl.tracks.camera.sampler.target import Target
 from nobias_ppl.tracks.camera.sampler.variables import Block
 from nobias_ppl.tracks.hdp.block import parameters
 from nobias_ppl.tracks.hdp.track_step import Record, TrackStep
 
 _SECOND_SEARCH = 20
-_FEW_LINKS = 1000
-_LEAST_TRAJECTORIES = 0.05
 
 
 class CameraStep(TrackStep):
@@ -43,7 +41,7 @@ class CameraStep(TrackStep):
     """
 
     name = "camera"
-    default_tune_steps = 25
+    default_tune_steps = 10
     first_draws = 250
     max_draws = 10_000
     stats_dtypes_shapes = {
@@ -87,11 +85,15 @@ class CameraStep(TrackStep):
         return {} if self.given_start else self._search(point, np.random.default_rng(seed))
 
     @np.errstate(all="ignore")  # A point without a density is rejected.
-    def _search(self, point: Point, rng: np.random.Generator, here: bool = False) -> dict[str, Any]:
+    def _search(
+        self, point: Point, rng: np.random.Generator, here: bool = False, pilot: bool = True
+    ) -> dict[str, Any]:
         self.target.take_in(point)
         before, start = self.target.evaluations, self.target.from_point(point)
         here = here or bool(self.given_start.intersection(self.updates))
         found = search(self.target, start, rng, here=here, widely=not self.keep_order)
+        if pilot:
+            run_pilot(self.target, found, start, rng, self.target_accept, self.planned_draws // 8)
         return {**found, "owed": self.target.evaluations - before}
 
     @np.errstate(all="ignore")
@@ -109,57 +111,18 @@ class CameraStep(TrackStep):
             state = first_state(target, memory["sketches"], memory["reference"], state, rng, 1.3)
         elif len(memory["order"]) == state.n:
             state = target.reorder(state, list(memory["order"]))
-        state, stats = self._sweep(target.sort(target.evaluate(state)))
+        state = target.sort(target.evaluate(state))
+        tune_to = self.target_accept if self.tune else None
+        state, stats = sweep(target, state, memory["sketches"], memory["reference"], rng, tune_to)
         memory["order"] = state.slots
         stats |= self.recorded(self._recorder(state, memory["log_evidence"], memory["price"], rng))
         stats |= {"sweeps": target.evaluations - before, "block_logp": state.log_density}
         return {**point, **target.to_point(state)}, [stats]
 
-    def _sweep(self, state: State) -> tuple[State, dict[str, Any]]:
-        target, rng = self.target, self.rng
-        sketches, reference = self.memory["sketches"], self.memory["reference"]
-        stats: dict[str, Any] = {}
-
-        def repeat(name: str, times: int, move: Any, *arguments: Any) -> None:
-            nonlocal state
-            stats[f"{name}_acceptance"] = 0.0
-            for _ in range(times):
-                state, old = move(target, state, *arguments, rng), state
-                stats[f"{name}_acceptance"] += (state is not old) / times
-
-        # Where independent proposals are often accepted, they are far cheaper than a trajectory.
-        own = mode_moves.nearest(target, sketches, state)
-        rate = own[0]["redraw_rate"] if own and own[0]["key"] == target.key(state) else 0.0
-        moving = rng.random() < max(0.5 if self.tune else _LEAST_TRAJECTORIES, 1.3 - 2.5 * rate)
-        tuning = 0.2 * self.tune, self.target_accept
-        state, *found = mode_moves.hamiltonian(
-            target, state, sketches, reference, rng, tuning, moving
-        )
-        stats |= dict(zip(("hamiltonian_acceptance", "energy", "diverging"), found, strict=True))
-        repeat("redraw", 2 + (0.3 < rate < 0.6), mode_moves.redraw, sketches)
-        if self.tune and own and own[0]["key"] == target.key(state):
-            own[0]["redraw_rate"] += 0.1 * (stats["redraw_acceptance"] - rate)
-        active = own[0]["active"] if own else target.in_use(state)
-        state = refresh_idle(target, state, active, reference, rng)
-        repeat(
-            "jump",
-            min(len(sketches) - 1, 2 + len(sketches) // 4),
-            mode_moves.jump,
-            sketches,
-            reference,
-        )
-        # Blind moves are seldom accepted once there are many links, and cost as much as any.
-        times = int(min(0.02 + _FEW_LINKS / target.n_links, 2) + rng.random())
-        counting = times * (target.count is not None)
-        repeat("split_merge", min(counting, 1), jumps.split_or_merge, reference["centre"])
-        repeat("birth_death", counting, jumps.birth_or_death)
-        repeat("choice", 3 * times, jumps.choose_or_relabel)
-        return state, stats
-
     def approximate(self, point: Point, draws: int, seed: int) -> dict[str, np.ndarray]:
         """(1, draws, ...) records drawn from the sketches of the modes, with no chain."""
         rng = np.random.default_rng(seed)
-        found = self._search(point, rng)
+        found = self._search(point, rng, pilot=False)
         like, stats = self.target.from_point(point), []
         for _ in range(10 * draws):
             state = first_state(self.target, found["sketches"], found["reference"], like, rng, None)
