@@ -55,7 +55,12 @@ def log_likelihood(model, idata, observed, scalar):
     few = idata.isel(draw=slice(5), missing_dims="ignore")
     pm.compute_log_likelihood(few, model=model, **QUICK)
     stored = idata["log_likelihood"][observed.name][:, :5]
-    return np.allclose(few["log_likelihood"][observed.name].data, stored.data, atol=2e-3)
+    apart = few["log_likelihood"][observed.name].data - stored.data
+    if "n_factors" in few["posterior"]:
+        # The stored terms add the genes outside the subspace, which only the count changes.
+        count = few["posterior"]["n_factors"].data
+        apart = apart[count == count[0, 0]] - apart[0, 0]
+    return len(apart) > 1 and np.allclose(apart, 0, atol=2e-3)
 
 
 def psense(model, idata, observed, scalar):

@@ -29,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     stage("--network-only", action="store_true", help="stop before pooling")
     stage("--pooling-only", action="store_true", help="keep the network.npz that is in --out")
     args = parser.parse_args(argv)
+    if max(args.experiments) < 2:
+        parser.error("--experiments needs at least 2 of one sort, since some are held out.")
 
     if not args.pooling_only:
         save_weights(train_network(args.seed, args.batches), args.out / "network.npz")

@@ -33,7 +33,7 @@ def test_calibration_undoes_logits_that_are_twice_too_large():
 
 def test_retraining_is_seeded_and_writes_weights_of_the_shipped_shapes(tmp_path):
     train.main(
-        ["--out", str(tmp_path), *["--seed", "3", "--batches", "2", "--experiments", "0", "1", "1"]]
+        ["--out", str(tmp_path), *["--seed", "3", "--batches", "2", "--experiments", "0", "1", "2"]]
     )
     for name in ("pooling", "network"):
         new = network.load_weights(tmp_path / f"{name}.npz")

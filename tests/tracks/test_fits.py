@@ -104,13 +104,13 @@ def test_pymc_takes_the_default_model(model):
         abs(squares.mean() - (idata["observed_data"]["steps"] ** 2).mean())
         < Z_LIMIT * squares.std()
     )
-    # The model's own components come in order of D.
+    # The model's own components come in order of their MSD, which for Brownian ones is that of D.
     own = (
-        idata["posterior"]["D"].data
+        idata["posterior"]["D"].data[~idata["posterior"]["kind"].data[..., :2].any(axis=-1)]
         if model == "camera"
         else np.einsum("cdkaa->cdk", idata["posterior"]["covariance"].data)
     )
-    assert (own[..., 0] <= own[..., 1]).all()
+    assert own.size and (own[..., 0] <= own[..., 1]).all()
 
 
 @pytest.mark.parametrize("dims", [1, 3])

@@ -27,6 +27,8 @@ from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.motion import CUSTOM, ORDER_LAG, reported_lags
 
 _LEAST_CHANCE = 1e-12
+_SAME_NOISE = 0.01
+"""If the relative noise along y is this close to that along x, on average, one filter does both."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +207,7 @@ class CameraTracks(TrackLikelihood):
             errors[2] = as_float(localization_error_z)
         named["localization_error"] = pt.stack([e * np.ones(length) for e in errors], axis=1)
         noise = links.noise
-        apart = dims == 1 or by_axis or not np.array_equal(noise[..., 0], noise[..., 1])
+        apart = dims == 1 or by_axis or abs(noise[..., 0] - noise[..., 1]).mean() > _SAME_NOISE
 
         if "focal_depth" in named and ("bleaching_rate" not in named or factors is not None):
             raise UnsupportedModelError(

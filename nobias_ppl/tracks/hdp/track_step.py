@@ -18,9 +18,10 @@ Record = dict[str, Any]
 _SMOOTHED_DRAWS = 100
 _REPLICATES = 40
 _COUNT_ERROR = 0.05
-"""The largest standard error, between chains, of the probability of the reported states."""
+"""The largest standard error, between chains, of the probability of the count or of a state's kind."""
 _MOST_TERMS, _FEWEST_DRAWS, _MOST_UNITS = 10_000_000, 100, 100_000
-_UNWATCHED = {"source", "membership", "uncounted_share", "rate", "msd", "n_switches", "step_share"}
+_UNWATCHED = {"source", "membership", "has_motion", "uncounted_share", "rate", "msd"}
+_UNWATCHED |= {"n_switches", "step_share"}
 
 
 class TrackStep(BlockStep):
@@ -95,12 +96,12 @@ class TrackStep(BlockStep):
 
     def agrees(self, aligned: xr.DataTree) -> bool:
         stats, states = aligned["sample_stats"], aligned["states"]
+        if (n_chains := stats.sizes["chain"]) != states.sizes["chain"]:
+            return False
         events = [stats["n_states"] == states.sizes["state"]]
-        events += [stats["reported"]] if "reported" in stats else []
-        chances = np.array([event.data.mean(axis=1) for event in events])
-        n_chains = chances.shape[1]
-        error = chances.std(axis=1, ddof=1).max() / np.sqrt(n_chains) if n_chains > 1 else 0
-        return n_chains == states.sizes["chain"] and error <= _COUNT_ERROR
+        events += [states["has_motion"]] if "has_motion" in states else []
+        chances = np.column_stack([event.data.mean(axis=1) for event in events])
+        return n_chains == 1 or chances.std(axis=0, ddof=1).max() <= _COUNT_ERROR * n_chains**0.5
 
     def finish(self, aligned: xr.DataTree) -> xr.DataTree:
         self.label_steps(aligned, _SMOOTHED_DRAWS)
@@ -113,12 +114,12 @@ class TrackStep(BlockStep):
         if terms:
             aligned["log_likelihood"] = xr.Dataset(terms)
         posterior = aligned["posterior"].to_dataset()
-        if self.sort_variables and not self.keep_order:
-            aligned["posterior"] = posterior = relabel(self.model, aligned, self.label_dims)
         small = [
             name for name, x in posterior.data_vars.items() if x.ndim == 2 or name == "weights"
         ]
         aligned["hyperparameters"] = posterior[small]
+        if self.sort_variables and not self.keep_order:
+            aligned["posterior"] = relabel(self.model, aligned, self.label_dims)
         return aligned
 
     def label_steps(self, aligned: xr.DataTree, draws: int) -> None:

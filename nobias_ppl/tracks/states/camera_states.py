@@ -1,7 +1,5 @@
 """The states of the camera model, from its records. Every component in use is a state."""
 
-from collections import Counter
-
 import numpy as np
 import xarray as xr
 from scipy.linalg import expm
@@ -43,7 +41,7 @@ def curves(records: Arrays, interval: float) -> np.ndarray:
 
 
 def camera_states(records: xr.Dataset, keep_order: bool) -> tuple[list[xr.Dataset], xr.Dataset]:
-    """The states at the most probable count and kinds, and label-free quantities of every draw.
+    """The states at the most probable count, and label-free quantities of every draw.
 
     The first dataset pools the likelihoods. If there are several, one for each follows.
     """
@@ -73,15 +71,15 @@ def camera_states(records: xr.Dataset, keep_order: bool) -> tuple[list[xr.Datase
     order = np.tile(np.arange(count), (counts.size, 1))
     if not keep_order:
         order[at_count] = _order(each[0], apparent, at_count, count)
-    kinds = np.take_along_axis(each[0]["kind"], order, 1).astype(int)
-    chances = (kinds[at_count, :, None] == np.arange(len(KINDS))).mean(axis=0)
-    motion = _likeliest(kinds[at_count], chances)
-    mask = (counts == count) & (kinds == motion).all(axis=1).reshape(counts.shape)
-    chains, draws = draws_where(mask)
+    chains, draws = draws_where(counts == count)
     source = (chains * counts.shape[1] + draws).ravel()
+    kinds = np.take_along_axis(each[0]["kind"][source], order[source], 1).astype(int)
+    chances = (kinds[..., None] == np.arange(len(KINDS))).mean(axis=0)
+    motion = chances.argmax(axis=1)
+    alike = _draws_of_kind((kinds == motion).reshape(*draws.shape, count))
 
     found = [
-        _states(_in_order(own, by_slot, source, order[source]), interval, motion)
+        _states(_in_order(own, by_slot, source, order[source]), interval, motion, alike)
         for own, interval in zip(each, intervals, strict=True)
     ]
     if len(found) > 1:
@@ -90,6 +88,7 @@ def camera_states(records: xr.Dataset, keep_order: bool) -> tuple[list[xr.Datase
     slots = np.arange(records.sizes["slot"])
     common: Variables = {
         "source": ((), source),
+        "has_motion": (STATE, (kinds == motion).astype(np.int8)),
         "membership": (("state", "slot"), (order[source, :, None] == slots).astype(np.int8)),
     }
     shown = slice(CUSTOM, None) if CUSTOM in motion else slice(CUSTOM)
@@ -101,7 +100,6 @@ def camera_states(records: xr.Dataset, keep_order: bool) -> tuple[list[xr.Datase
         labels = {"motion": ("state", names[motion]), "kind": names[shown]}
         states = states.assign_coords(labels | {"lag": reported_lags(interval)})
         datasets.append(states.assign_attrs(max_states=len(slots), frame_interval=interval))
-    every["reported"] = ("chain", "draw"), mask
     return datasets, every
 
 
@@ -119,11 +117,18 @@ def _order(records: Arrays, apparent: np.ndarray, draws: np.ndarray, count: int)
     return order[:, np.argsort(typical, kind="stable")]
 
 
-def _likeliest(kinds: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """Each state's most probable kind, unless those kinds seldom occur together."""
-    times, each = Counter(map(tuple, kinds.tolist())), tuple(chances.argmax(axis=1).tolist())
-    [(commonest, most)] = times.most_common(1)
-    return np.array(each if times[each] >= most / 4 else commonest)
+def _draws_of_kind(same: np.ndarray) -> np.ndarray:
+    """(draws, states) for each state, the draws in which it has its kind, repeated to full length.
+
+    ``same`` is (chain, draw, state). A chain in which a state never has it borrows from the others.
+    """
+    n_chains, length, count = same.shape
+    found = np.empty(same.shape, int)
+    for chain, k in np.ndindex(n_chains, count):
+        own = chain * length + np.flatnonzero(same[chain, :, k])
+        own = own if len(own) else np.flatnonzero(same[..., k])
+        found[chain, :, k] = own[np.arange(length) * len(own) // length]
+    return found.reshape(-1, count)
 
 
 def _in_order(own: Arrays, records: xr.Dataset, source: np.ndarray, order: np.ndarray) -> Arrays:
@@ -137,8 +142,12 @@ def _in_order(own: Arrays, records: xr.Dataset, source: np.ndarray, order: np.nd
     return found
 
 
-def _states(own: Arrays, interval: float, motion: np.ndarray) -> Variables:
-    """Every reported quantity of one likelihood, whose records are in the states' order."""
+def _states(own: Arrays, interval: float, motion: np.ndarray, alike: np.ndarray) -> Variables:
+    """Every reported quantity of one likelihood, whose records are in the states' order.
+
+    What only one kind of motion has, and the MSD, come from each state's draws ``alike``.
+    """
+    of_kind = alike, np.arange(len(motion))
     D, rates = own["D"].mean(axis=2), continuous_rates(own["transition"], interval)
     share, steps = (
         own[k] / (own[k].sum(axis=1, keepdims=True) + 1e-300) for k in ("frames", "steps")
@@ -160,9 +169,9 @@ def _states(own: Arrays, interval: float, motion: np.ndarray) -> Variables:
     for index, kind in enumerate(KINDS):
         if kind.parameter:
             by_state[kind.parameter] = np.where(
-                motion == index, np.abs(own[kind.parameter]), np.nan
+                motion == index, np.abs(own[kind.parameter][of_kind]), np.nan
             )
-    by_state["K"] = D * interval ** (1 - by_state["exponent"])
+    by_state["K"] = D[of_kind] * interval ** (1 - by_state["exponent"])
     if np.ptp(errors, axis=1).any():
         by_state["state_localization_error"] = errors[..., :2].mean(axis=2)
 
@@ -182,7 +191,7 @@ def _states(own: Arrays, interval: float, motion: np.ndarray) -> Variables:
         **{name: ((), values) for name, values in shared.items()},
         "transition_matrix": (PAIR, own["transition"]),
         "rate": (PAIR, rates),
-        "msd": (("state", "lag"), own["curve"][..., :-1]),
+        "msd": (("state", "lag"), own["curve"][of_kind][..., :-1]),
     }
 
 

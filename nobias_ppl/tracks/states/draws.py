@@ -10,6 +10,7 @@ from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.states.camera_states import camera_states
 from nobias_ppl.tracks.states.paper_states import paper_states
 
+_BOOKKEEPING = ("source", "membership", "has_motion")
 PREFIX = "component_"
 """What the name of each record starts with, among the sampler's statistics."""
 _SLOTS, _PAIRS = ("likelihood", "slot"), ("likelihood", "slot", "next_slot")
@@ -85,5 +86,5 @@ def states_group(idata: xr.DataTree, likelihood: str | None = None) -> xr.Datase
 
 def state_draws(idata: xr.DataTree, likelihood: str | None = None) -> xr.Dataset:
     """All that is reported for each state, with the draws along one dimension, ``sample``."""
-    states = states_group(idata, likelihood).drop_vars(["source", "membership"])
+    states = states_group(idata, likelihood).drop_vars(_BOOKKEEPING, errors="ignore")
     return states.stack(sample=("chain", "draw"), create_index=False).transpose("sample", ...)

@@ -113,17 +113,18 @@ def switching_covariance(D_of_time, n_links, exposure, error):
 
 @pytest.mark.parametrize(("exposure", "on_boundary"), [(0, 1), (1, 1), (1, 0), (0.4, 0)])
 def test_two_states_are_near_the_sum_over_paths_and_switch_times(exposure, on_boundary):
-    D, initial, transition = np.array([0.1, 3]), [0.4, 0.6], np.array([[0.9, 0.1], [0.2, 0.8]])
+    """The chain is stationary, and the first exposure may hold a switch like any other."""
+    D, initial, transition = np.array([0.03, 3]), [2 / 3, 1 / 3], np.array([[0.9, 0.1], [0.2, 0.8]])
     moments = [1 - exposure] if on_boundary else (np.arange(6) + 0.5) / 6
     paths = []
-    for states in map(np.array, product(range(2), repeat=4)):
+    for states in map(np.array, product(range(2), repeat=5)):
         changes = np.flatnonzero(np.diff(states))
         chance = initial[states[0]] * transition[states[:-1], states[1:]].prod()
         for times in product(moments, repeat=len(changes)):
-            edges = changes + exposure + np.array(times)
+            edges = changes - 1 + exposure + np.array(times)
             visited = states[np.append(0, changes + 1)]
             covariance = switching_covariance(
-                lambda t, e=edges, v=visited: D[v[np.searchsorted(e, t)]], 3, exposure, 0.15
+                lambda t, e=edges, v=visited: D[v[np.searchsorted(e, t)]], 3, exposure, 0.1
             )
             paths.append((chance / len(moments) ** len(changes), covariance))
     rng, chances = np.random.default_rng(0), np.array([chance for chance, _ in paths])
@@ -137,9 +138,9 @@ def test_two_states_are_near_the_sum_over_paths_and_switch_times(exposure, on_bo
     data = packed(tracks_from([np.vstack([[0, 0], x.cumsum(axis=0)]) for x in links]))
     named = {"initial": initial, "transition": transition, "D": D[:, None]}
     named |= {"exposure": exposure * INTERVAL, "on_boundary": on_boundary}
-    found = data.by_piece(value_of(data, 2, **named, localization_error=0.15))
-    assert abs(np.mean(wanted - found)) / 3 < 0.005
-    assert np.std(wanted - found) < 0.15
+    found = data.by_piece(value_of(data, 2, **named, localization_error=0.1))
+    assert abs(np.mean(wanted - found)) / 3 < 0.001
+    assert np.std(wanted - found) < 0.05
 
 
 @pytest.mark.parametrize("name", ["spread", "error_spread"])
@@ -201,6 +202,54 @@ def test_track_lengths_are_geometric_in_a_slab_given_the_shortest():
     np.testing.assert_allclose(found - plain.by_piece(value_of(plain, **named)), wanted, atol=1e-3)
 
 
+def test_early_losses_leave_a_distribution_of_lengths():
+    lengths, named = np.arange(2, 90), {"D": 1.0, "localization_error": 0.1}
+    tracks = tracks_from([np.random.default_rng(n).normal(size=(n + 1, 2)) for n in lengths])
+    data, plain = packed(tracks, ends=True), packed(tracks)
+    found = data.by_piece(value_of(data, **named, bleaching_rate=0.4, early_loss=2))
+    chances = np.exp(found - plain.by_piece(value_of(plain, **named)))
+    assert chances.sum() == pytest.approx(1, abs=1e-3)
+    hazard = chances[:8] / chances[::-1].cumsum()[::-1][:8]
+    np.testing.assert_allclose(np.diff(special.logit(hazard)), np.diff(2 / lengths[:8]), atol=2e-3)
+
+
+def test_uneven_molecules_in_a_slab_are_near_the_integral_over_their_levels():
+    """Fast molecules are lost sooner, so a track's length and its steps speak of one level."""
+    rng, levels = np.random.default_rng(0), np.linspace(-4, 4, 81)
+
+    def survival(level):
+        x = 3 / np.sqrt(2 * np.exp(0.7 * level))
+        return 0.95 * (special.erf(x) + np.expm1(-x * x) / (np.sqrt(np.pi) * x))
+
+    own = rng.normal(size=3000)
+    lengths = rng.geometric(1 - survival(own))
+    steps = [rng.normal(0, np.exp(0.35 * z), (n, 2)) for z, n in zip(own, lengths, strict=True)]
+    squares, n = np.array([(x**2).sum() for x in steps])[:, None], lengths[:, None]
+    of_steps = -squares / 2 * np.exp(-0.7 * levels) - n * (0.7 * levels + np.log(2 * np.pi))
+    of_length = (n - 1) * np.log(survival(levels)) + np.log1p(-survival(levels))
+    wanted, *apart = (
+        special.logsumexp(x, b=0.1 * stats.norm.pdf(levels), axis=1)[lengths < lengths.max()]
+        for x in (of_steps + of_length, of_steps, of_length)
+    )
+    data = packed(tracks_from([np.vstack([[0, 0], x.cumsum(axis=0)]) for x in steps]), ends=True)
+    named = {"D": 1, "spread": 0.7, "bleaching_rate": -np.log(0.95) / INTERVAL, "focal_depth": 3}
+    found = data.by_piece(value_of(data, **named))[lengths < lengths.max()]
+    assert abs(np.mean(wanted - found)) < 0.5 * np.mean(wanted - sum(apart))
+
+
+def test_a_stray_spot_does_not_upset_the_memory_of_uneven_molecules():
+    path = np.random.default_rng(0).normal(0, 0.1, (12, 2))
+    spoilt = path + 8 * (np.arange(12) == 4)[:, None]
+    named = {"kind": 1, "exponent": 0.3, "D": 0.01, "spread": 1.3, "localization_error": 0.07}
+    named |= {"stray_share": 0.005, "outlier_scale": 5}
+
+    def after_the_spot(path):
+        data = packed(tracks_from([path, path[:6]]))
+        return np.subtract(*data.by_piece(value_of(data, **named)))
+
+    assert after_the_spot(spoilt) == pytest.approx(after_the_spot(path), abs=1.5)
+
+
 def rich_case(groups, kinds, uneven, by_link=False):
     rng, dims, n = np.random.default_rng(1), sum(groups), len(kinds)
     frames = [np.flatnonzero(rng.random(k) > 0.15) + 3 * k % 7 for k in rng.integers(4, 25, 45)]
@@ -225,7 +274,7 @@ def rich_case(groups, kinds, uneven, by_link=False):
     }
     if uneven:
         named |= {"spread": rng.uniform(0.3, 0.6, n), "error_spread": 0.3, "error_persistence": 0.8}
-        named |= {"dimming": 0.7}
+        named |= {"dimming": 0.7, "early_loss": 1.2}
     factors = rng.uniform(0.5, 1.5, (data.n_links, n, n)) if by_link else None
     return data, value_of(data, n, factors, **named)
 
@@ -268,7 +317,7 @@ def test_simulated_links_follow_the_density(groups, uneven):
     """The score of a density has mean zero under it. Lengths are given, so no slab is on."""
     data, value = rich_case(groups, range(len(MOTIONS)), uneven)
     places, rng = data.layout(value.states).places, np.random.default_rng(3)
-    value.vector[places["focal_depth"]] = 0
+    value.vector[places["focal_depth"]] = value.vector[places["early_loss"]] = 0
     names = ("D", "localization_error", "exposure", "exponent", "radius", "speed", "spread")
     chosen = np.concatenate([places[name].ravel() for name in (*names, "error_spread")])
     scores = []

@@ -344,7 +344,9 @@ def coefficients(
         chances = _chances(camera, structure, recording, survival, span)
         if span == 1:
             one_frame = chances
-            starts = tuple(_start(camera, laws, timings, j, c.initial) for j, c in enumerate(chances))
+            starts = tuple(
+                _start(camera, laws, timings, j, c.initial) for j, c in enumerate(chances)
+            )
         final = (
             _with_endings(chances, one_frame, recording.gap_share)
             if recording.shortest

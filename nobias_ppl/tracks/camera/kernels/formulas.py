@@ -124,13 +124,17 @@ def begin(
     return tuple((m.after + n, None) if split is None else (m.after, n) for m, n in pairs), ()
 
 
+def _expected(level: Level) -> Number:
+    """The mean of a level's factor."""
+    return np.exp(level.mean + 0.5 * level.variance)
+
+
 def depart(belief: Belief, gain: tuple[Number, ...], remembered: Level | None) -> Result:
     """A belief as the terms that leave its state read it."""
     factors, level = None, 1
     if belief.levels and remembered:
         level, spot = np.exp(belief.levels.molecule.mean), belief.levels.spot
-        entering = np.exp(remembered.mean + 0.5 * remembered.variance)
-        factors = Factors(level, entering, np.exp(spot.mean), spot)
+        factors = Factors(level, _expected(remembered), np.exp(spot.mean), spot)
     groups = []
     for carry in belief.groups:
         noise = factors and carry.noise * factors.spot
@@ -393,24 +397,27 @@ def _modes(
     feed: Feed,
     inverse: Number,
     mean: tuple[Number, ...],
-    level: Number,
+    scales: tuple[Number, Number, Number],
 ) -> tuple[Any, Any, Any]:
-    """G, Y and Q of the mixture of the term that stays with those that enter."""
-    drive, decay, per_level = law.drive[group], law.decay, 1 / level
+    """G, Y and Q of the mixture of the term that stays with those that enter.
+
+    ``scales`` are the factors of the level that stays and that enters, and 1 / that which follows.
+    """
+    drive, decay, (level, entering, per_next) = law.drive[group], law.decay, scales
     pushes = [c - f * x for c, f, x in zip(drive, decay, own.reach, strict=True)]
     gains = [level * own.precision * push for push in pushes]
     kept = [
         [f * g + k * r for g, r in zip(mode, own.residual, strict=True)]
         for mode, f, k in zip(carry.modes, decay, gains, strict=True)
     ]
-    fed = [inverse * level * c for c in drive]
+    fed = [inverse * entering * c for c in drive]
     modes = tuple(
         tuple(own.share * g + c * pull for g, pull in zip(mode, feed.pull, strict=True))
         for mode, c in zip(kept, fed, strict=True)
     )
 
     def apart(mixed: Any, staying: Any, m: int) -> Number:
-        return per_level * (
+        return per_next * (
             _mean_product(mixed, modes[m]) - own.share * _mean_product(staying, kept[m])
         )
 
@@ -474,6 +481,8 @@ def stay(
         levels = _learn_ratio(levels, belief.groups, residuals, precisions, 1 / (1 + tail * square))
         old = belief.levels or levels
         change = levels.molecule.mean - old.molecule.mean - (levels.spot.mean - old.spot.mean)
+        # The gain levels off as motion or noise takes over, which its slope does not know.
+        change = change / np.sqrt(1 + change * change)
     else:
         density, tail, stretch = _decay(-0.5 * square), 0, 1
     prior = belief.weight * chance
@@ -481,8 +490,11 @@ def stay(
     term = Term(weight, prior, tail, tuple(residuals), tuple(v * stretch for v in variances))
 
     mass = weight + entry.weight + 1e-22
-    inverse, per_level = 1 / mass, 1 / level
+    inverse = 1 / mass
     share, carried = weight * inverse, []
+    # What the collapse adds to a variance is absolute, so it is relative to the level that follows.
+    molecule = levels and remembered and _mix(levels.molecule, remembered, share)
+    per_next = np.exp(-molecule.mean) if molecule else 1
     for index, (carry, moments) in enumerate(groups):
         sums, residual, precision = entry.groups[index], residuals[index], precisions[index]
         gain, variance, kept = _correct(
@@ -494,23 +506,21 @@ def stay(
             slope = [turn * r - gain * j for r, j in zip(residual, carry.slope, strict=True)]
             own = [m + change * j for m, j in zip(own, slope, strict=True)]
         mean = tuple(share * m + inverse * s for m, s in zip(own, sums.mean, strict=True))
-        variance = share * (variance + _mean_product(own, own)) + inverse * sums.square
-        variance = (variance - _mean_product(mean, mean)) * per_level
+        added = share * _mean_product(own, own) + inverse * sums.square - _mean_product(mean, mean)
+        variance = share * variance * (1 / level) + added * per_next
         noise = levels and share * kept * (1 / spot) + inverse * sums.noise
         memory: Any = (), (), ()
         if feeds:
             staying = _Staying(residual, precision, gain, own, reaches[index], share)
-            memory = _modes(carry, law, index, staying, feeds[index], inverse, mean, level)
+            scales = level, _expected(remembered) if remembered else 1, per_next
+            memory = _modes(carry, law, index, staying, feeds[index], inverse, mean, scales)
         carried.append(Carry(mean, variance, noise, tuple(share * j for j in slope), *memory))
-    if levels and remembered and drift and entry.spot:
+    if levels and molecule and drift and entry.spot:
         own_mean, own_variance = levels.spot
         spot_mean = share * own_mean + inverse * entry.spot.mean
         second = share * (own_variance + own_mean * own_mean) + inverse * entry.spot.variance
         spot_variance = np.maximum(second - spot_mean * spot_mean, 0) * drift[0] * drift[0]
-        levels = Levels(
-            _mix(levels.molecule, remembered, share),
-            Level(_bounded(drift[0] * spot_mean), spot_variance + drift[1]),
-        )
+        levels = Levels(molecule, Level(_bounded(drift[0] * spot_mean), spot_variance + drift[1]))
     mass = mass * link.weight_of_end(ending)
     return (Belief(mass, tuple(carried), levels), total + mass), (term,)
 

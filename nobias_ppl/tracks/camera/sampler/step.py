@@ -42,7 +42,7 @@ class CameraStep(TrackStep):
 
     name = "camera"
     default_tune_steps = 10
-    first_draws = 250
+    first_draws = 160
     max_draws = 10_000
     stats_dtypes_shapes = {
         "sweeps": (int, []),
