@@ -1,7 +1,6 @@
 """A verdict on a fit: statistics of the tracks, beside those of tracks that the model draws."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr

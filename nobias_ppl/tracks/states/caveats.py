@@ -85,6 +85,12 @@ def notes(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
             f"{settings['focal_depth']:g} µm. They assume that molecules move freely along z, and "
             "that short tracks were kept."
         )
+        if (seen := summary["focal_depth"]) and seen["lower"] > 1.001 * settings["focal_depth"]:
+            found.append(
+                "Fast molecules stay in view for longer than that depth allows, as in a slab of "
+                f"{seen['lower']:.2g} to {seen['upper']:.2g} µm. The rates follow the tracks, and "
+                "the corrected occupancies follow your depth."
+            )
     if settings.get("model") == "paper" and (
         settings["exposure"],
         settings["localization_error"],
