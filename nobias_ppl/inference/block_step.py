@@ -51,6 +51,8 @@ class BlockStep(BlockedStep):
     """Draws of each chain before convergence is first judged."""
     max_draws = 10_000
     """Draws of each chain at which an unconverged run stops."""
+    gives_up_from = np.inf
+    """Draws from which a run stops if it would need over twice ``max_draws`` to converge."""
     seconds_per_draw = 0.01
     """A rough guess, which only sets when the first checkpoint falls."""
 

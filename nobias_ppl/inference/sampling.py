@@ -156,7 +156,8 @@ def sample(
             aligned = ours.align(_inference_data(model, run.draws))
             diagnosis = diagnose(_monitored(model, ours, aligned, run.draws["posterior"]))
             converged = diagnosis.converged and ours.agrees(aligned)
-            if converged or run.goal >= cap:
+            hopeless = run.goal >= ours.gives_up_from and run.goal * diagnosis.shortfall > 2 * cap
+            if converged or run.goal >= cap or (hopeless and not max_draws):
                 break
             run.goal = min(cap, int(run.goal * np.clip(1.1 * diagnosis.shortfall, 1.25, 1.6)) + 1)
 

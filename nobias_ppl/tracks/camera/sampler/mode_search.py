@@ -142,7 +142,7 @@ class _Search:
         self._gains[n, *label] = here, self.attempt(state, level - margin - slack) - here
 
     def run(self, start: State) -> list[_Mode]:
-        """Explore, and then ask whether other kinds or switches would spare a state."""
+        """Explore, and then ask whether other kinds or switches would spare a state, or the reverse."""
         self.attempt(start)
         self.explore()
         fewer = True
@@ -157,7 +157,25 @@ class _Search:
             self.explore(only=best.n - 1, margin=0)
             self.explore()
             fewer = self.modes[0].peak.state.n < best.n
+        if self.modes and self.target.count is not None:
+            self._spare_choices(self.modes[0])
+            self.explore()
         return self.modes
+
+    def _spare_choices(self, mode: _Mode) -> None:
+        """A spread or a corral can stand in for two states, and no single change shows that."""
+        target, state = self.target, mode.peak.state
+        usual = self.reference["log_options"].argmax(axis=1)
+        unusual = np.flatnonzero(state.choices != usual)
+        starts = neighbours(target, mode.peak, self.reference, False, self.rng)
+        for entry in np.setdiff1d(unusual, target.choice_columns[state.n :]).tolist():
+            plain = starts["choose", entry, usual[entry]]()
+            if peak := climb(target, plain, state.log_density - 2 * _SAME_GROUND):
+                for label, start in neighbours(
+                    target, peak, self.reference, False, self.rng
+                ).items():
+                    if label[0] == "split":
+                        self.attempt(start(), state.log_density - _SAME_GROUND)
 
 
 @contextmanager
