@@ -52,6 +52,7 @@ def cell_rows(batch, answers):
             "Cell": name.split("134Hz_")[-1],
             **describe(summary),
             "Published": answers.get(name, ""),
+            "Converged": summary["converged"],
             "R-hat": summary["diagnostics"]["max_rhat"],
             "Failed checks": ", ".join(failed),
         }

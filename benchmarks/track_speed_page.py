@@ -160,8 +160,6 @@ def write_page(parts: dict[str, Any]) -> None:
         blocks[0] += f" Tools timed in turns keep their best of {parts['turns']['rounds']} rounds."
     if rows := list(ratios(parts)):
         blocks.append(common.markdown_table(rows))
-    if note := parts.get("turns", {}).get("cell", {}).get("note"):
-        blocks.append(note)
     for section in (against_exatrack, counts, growth, demo):
         blocks += section(parts)
     wanted = ("turns", "release_1e6", "default_1e4", "default_1e6", "demo")

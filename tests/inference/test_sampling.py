@@ -63,6 +63,14 @@ def test_stops_at_the_cap_and_says_so():
     assert idata.posterior.sizes["draw"] == 200
 
 
+def test_a_hopeless_run_stops_early_unless_it_was_given_a_cap(monkeypatch):
+    monkeypatch.setattr(Autoregression, "gives_up_from", 100)
+    monkeypatch.setattr(Autoregression, "max_draws", 1000)
+    assert 100 <= run(0.9999, random_seed=1).posterior.sizes["draw"] < 200
+    assert run(0.9999, random_seed=1, max_draws=1000).posterior.sizes["draw"] == 1000
+    assert run(0.5, random_seed=1).attrs["converged"]
+
+
 def test_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch):
     options = {"with_nuts": True, "draws": 40, "tune": 30, "chains": 2}
     whole = run(random_seed=5, cores=2, **options)

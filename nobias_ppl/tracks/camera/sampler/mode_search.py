@@ -142,7 +142,7 @@ class _Search:
         self._gains[n, *label] = here, self.attempt(state, level - margin - slack) - here
 
     def run(self, start: State) -> list[_Mode]:
-        """Explore, and then ask whether other kinds or switches would spare a state, or the reverse."""
+        """Explore, and then trade states for other kinds or switches, and the reverse."""
         self.attempt(start)
         self.explore()
         fewer = True
