@@ -43,7 +43,7 @@ class CameraStep(TrackStep):
     name = "camera"
     default_tune_steps = 10
     first_draws = 160
-    max_draws, gives_up_from = 10_000, 1000
+    max_draws, gives_up_from = 4000, 1000
     stats_dtypes_shapes = {
         "sweeps": (int, []),
         "block_logp": (float, []),
