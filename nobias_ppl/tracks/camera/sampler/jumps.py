@@ -5,6 +5,7 @@ state with one more component. A probability that is cut in two by a share u is 
 which has unit Jacobian in log-ratios. So the draws below are all on the real line.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -199,8 +200,15 @@ def birth_or_death(target: Target, state: State, rng: np.random.Generator) -> St
     )
 
 
-def choose_or_relabel(target: Target, state: State, rng: np.random.Generator) -> State:
-    """Change one discrete value in use, or give the states other components, if priors differ."""
+def choose_or_relabel(
+    target: Target, state: State, chance: Callable[[State], float], rng: np.random.Generator
+) -> State:
+    """Change one discrete value in use, or give the states other components, if priors differ.
+
+    ``chance`` is the probability that the move is tried from a sorted state.
+    """
+    if rng.random() >= chance(state):
+        return state
     entries = np.setdiff1d(np.arange(len(target.options)), target.choice_columns[state.n :])
     index = int(rng.integers(len(entries) + 1))
     if index < len(entries):
@@ -212,4 +220,6 @@ def choose_or_relabel(target: Target, state: State, rng: np.random.Generator) ->
         new = replace(state, slots=tuple(rng.permutation(state.n).tolist()))
     else:
         return state
-    return decide(target, state, Proposal(new, 0.0), rng)
+    if not (new := target.sort(target.evaluate(new))).values:
+        return state
+    return decide(target, state, Proposal(new, np.log(chance(new) / chance(state))), rng)

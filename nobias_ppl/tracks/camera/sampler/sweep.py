@@ -47,9 +47,13 @@ def sweep(
     times = min(len(sketches) - 1, 2 + len(sketches) // 4)
     repeat("jump", times, mode_moves.jump, sketches, reference)
     # Blind moves are seldom accepted once there are many links, and cost as much as any.
-    times = int(min(0.02 + _FEW_LINKS / target.n_links, 2) + rng.random())
-    counting = times * (target.count is not None)
+    blind = min(0.02 + _FEW_LINKS / target.n_links, 2)
+    counting = int(blind + rng.random()) * (target.count is not None)
     repeat("split_merge", min(counting, 1), jumps.split_or_merge, reference["centre"])
     repeat("birth_death", counting, jumps.birth_or_death)
-    repeat("choice", 3 * times, jumps.choose_or_relabel)
+    # Only this move leads out of a mode that has no sketch, so there it is always tried.
+    keys = {sketch["key"] for sketch in sketches}
+    repeat(
+        "choice", 6, jumps.choose_or_relabel, lambda x: blind / 2 if target.key(x) in keys else 1
+    )
     return state, stats
