@@ -18,11 +18,10 @@ from nobias_ppl.tracks.states.filmed_motion import FilmedMotion
 BLOCK_FRAMES = 24
 LONGEST_LINK = 24
 # The likelihood is computed at the nodes, and interpolated to the finer grid of the prior.
-_SIZE_NODES = np.linspace(-3.6, 3, 12)
-_LOG_SIZES = np.linspace(-3.6, 3, 67)
+_SIZE_RANGE, _SIZE_NODES, _FINE_SIZES = np.array([-3.6, 3]), 11, 66
 _EXPONENT_RANGE = (0.04, 1.99)
 _LOGIT_OFFSETS = np.array([0.6, 1.3, 2.2, 3.4, 5, 7])
-_SIZE_WIDTHS = np.array([1e-3, 0.06, 0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.6, 0.8, 1.1, 1.5])
+_SIZE_WIDTHS = np.array([1e-3, 0.06, 0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.6, 0.8, 1.1, 1.5, 2.5, 4])
 _EXPONENT_WIDTHS = np.array([1e-3, 0.04, 0.07, 0.1, 0.14, 0.2, 0.28, 0.4, 0.6])
 # The molecules of a Brownian state keep an exponent of 1 unless both of these are reached.
 _LEAST_WIDTH, _LEAST_NATS = 0.1, 5.0
@@ -67,13 +66,13 @@ def own_motion(
         chosen = everyone[part::n_parts]
         likelihood = grid.refine(blocks.likelihoods(chosen, grid.msd))
         if part == 0:
-            size_prior, exponent_prior, differ = _learn_prior(likelihood, grid.exponents, state)
+            size_prior, exponent_prior, differ = _learn_prior(likelihood, grid, state)
         by_size = (likelihood @ exponent_prior) * size_prior
         total, track = by_size.sum(axis=1), blocks.track[chosen]
-        size[track] *= np.exp(by_size @ _LOG_SIZES / total)
+        size[track] *= np.exp(by_size @ grid.log_sizes / total)
         if differ:
             exponent[track] = (size_prior @ likelihood) @ (exponent_prior * grid.exponents) / total
-    return Molecules(size, exponent, differ, size_prior @ _LOG_SIZES**2 > _LEAST_WIDTH**2)
+    return Molecules(size, exponent, differ, size_prior @ grid.log_sizes**2 > _LEAST_WIDTH**2)
 
 
 def noise_levels(
@@ -106,6 +105,7 @@ class _Grid:
     """The MSD at the nodes, (lags, nodes), and the splines that lead from them to the fine grid."""
 
     msd: np.ndarray
+    log_sizes: np.ndarray
     exponents: np.ndarray
     to_sizes: np.ndarray
     to_exponents: np.ndarray
@@ -123,12 +123,17 @@ class _Grid:
             knots = np.r_[low, knots[(knots > low + 0.3) & (knots < high - 0.3)], high]
             nodes, to_exponents = 2 * expit(knots), _spline(knots, logit(exponents / 2))
         shape = state.blurred_shape(BLOCK_FRAMES + LONGEST_LINK, nodes)
-        msd = (np.exp(_SIZE_NODES)[:, None] * shape[:, None]).reshape(len(shape), -1)
-        return cls(msd, exponents, _spline(_SIZE_NODES, _LOG_SIZES), to_exponents)
+        # The sizes reach three standard deviations of the state's spread, however wide that is.
+        reach = max(int(np.ceil(state.spread)), 1)
+        coarse, fine = (
+            np.linspace(*reach * _SIZE_RANGE, reach * n + 1) for n in (_SIZE_NODES, _FINE_SIZES)
+        )
+        msd = (np.exp(coarse)[:, None] * shape[:, None]).reshape(len(shape), -1)
+        return cls(msd, fine, exponents, _spline(coarse, fine), to_exponents)
 
     def refine(self, coarse: np.ndarray) -> np.ndarray:
         """(molecules, nodes) log-likelihoods to (molecules, sizes, exponents) likelihoods."""
-        coarse = coarse.reshape(len(coarse), len(_SIZE_NODES), -1)
+        coarse = coarse.reshape(len(coarse), self.to_sizes.shape[1], -1)
         fine = self.to_sizes @ coarse @ self.to_exponents.T
         fine -= fine.max(axis=(1, 2), keepdims=True)
         return np.exp(np.maximum(fine, -300, out=fine), out=fine)
@@ -180,11 +185,12 @@ class _Blocks:
 
 
 def _learn_prior(
-    likelihood: np.ndarray, exponents: np.ndarray, state: FilmedMotion
+    likelihood: np.ndarray, grid: _Grid, state: FilmedMotion
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """The priors of the size and the exponent with most evidence, and whether the latter varies."""
-    sizes = softmax(-((_LOG_SIZES / _SIZE_WIDTHS[:, None]) ** 2) / 2, axis=1)
-    shapes = softmax(-(((exponents - state.exponent) / _EXPONENT_WIDTHS[:, None]) ** 2) / 2, axis=1)
+    sizes = softmax(-((grid.log_sizes / _SIZE_WIDTHS[:, None]) ** 2) / 2, axis=1)
+    apart = (grid.exponents - state.exponent) / _EXPONENT_WIDTHS[:, None]
+    shapes = softmax(-(apart**2) / 2, axis=1)
     evidence = np.log(sizes @ likelihood @ shapes.T).sum(axis=0)
     best = evidence.max(axis=0)
     shape, gain = int(best.argmax()), best.max() - best[0]
