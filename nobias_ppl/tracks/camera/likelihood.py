@@ -139,7 +139,8 @@ class CameraTracks(TrackLikelihood):
     Args:
         initial: (components,) the state in which a track starts, or (tracks, components).
         transition: (components, components) the state one frame later, or (points, components,
-            components), where each link reads the point at which it starts.
+            components), where each link reads the point at which it starts. A switch during a
+            track's first exposure follows the mean of those matrices.
         D: (components,) or (components, dims).
         msd: instead of ``D``, a function from a vector of lags to the (components, lags) mean
             squared displacement along one axis.

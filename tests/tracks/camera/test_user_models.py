@@ -162,7 +162,9 @@ def test_cameras_with_different_frame_intervals_share_D_and_rates_and_get_their_
     assert set(idata["log_likelihood"]) == {"fast", "slow"}
 
 
-def test_a_matrix_for_each_point_is_the_two_likelihoods_that_it_joins():
+@pytest.mark.parametrize("camera", [{"exposure": 0}, {"on_boundary": 1}])
+def test_a_matrix_for_each_point_is_the_two_likelihoods_that_it_joins(camera):
+    """Exactly, unless a switch can fall in the first exposure, which reads the mean matrix."""
     tracks = two_states(n_tracks=8, missing=0.2)[0]
     matrices = np.array([[[0.9, 0.1], [0.3, 0.7]], [[0.6, 0.4], [0.0, 1.0]]])
     initials, group = np.array([[0.2, 0.8], [0.7, 0.3]]), np.arange(8) % 2
@@ -170,9 +172,9 @@ def test_a_matrix_for_each_point_is_the_two_likelihoods_that_it_joins():
     def terms(initial, transition):
         parts = {"initial": initial, "transition": transition, "D": [0.02, 0.8]}
         links = nb.CameraTracks.links_of(tracks)
-        return pm.logp(nb.CameraTracks.dist(links, **parts, **CAMERA), links.displacement).eval(
-            mode="FAST_COMPILE"
-        )
+        return pm.logp(
+            nb.CameraTracks.dist(links, **parts, **CAMERA | camera), links.displacement
+        ).eval(mode="FAST_COMPILE")
 
     found = terms(initials[group], matrices[group[tracks.track_of_point]])
     np.testing.assert_allclose(
