@@ -125,9 +125,8 @@ class _Grid:
         shape = state.blurred_shape(BLOCK_FRAMES + LONGEST_LINK, nodes)
         # The sizes reach three standard deviations of the state's spread, however wide that is.
         reach = max(int(np.ceil(state.spread)), 1)
-        coarse, fine = (
-            np.linspace(*reach * _SIZE_RANGE, reach * n + 1) for n in (_SIZE_NODES, _FINE_SIZES)
-        )
+        least, most = reach * _SIZE_RANGE
+        coarse, fine = (np.linspace(least, most, reach * n + 1) for n in (_SIZE_NODES, _FINE_SIZES))
         msd = (np.exp(coarse)[:, None] * shape[:, None]).reshape(len(shape), -1)
         return cls(msd, fine, exponents, _spline(coarse, fine), to_exponents)
 
