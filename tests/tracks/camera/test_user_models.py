@@ -42,7 +42,7 @@ def test_priors_potentials_and_a_hyperprior_each_move_the_answer_to_the_right_pl
         n_states = pm.Poisson("n_states", 5)  # Only 1 and 2 have room.
         centre = pm.Normal("centre", 1, 1)
         D = pm.LogNormal("D", centre, 0.8, shape=2)
-        rows = hdp([2, 12], n_states)
+        rows = hdp([0.5, 12], n_states)
         pm.Potential("belief", -1.5 * n_states + 3 * rows["initial"][0] * (n_states - 1))
         error = pm.Uniform("error", 0.25, 0.45)
         nb.CameraTracks("steps", TRACKS, D=D, localization_error=error, exposure=0.4, **rows)
@@ -57,7 +57,7 @@ def test_priors_potentials_and_a_hyperprior_each_move_the_answer_to_the_right_pl
         counts, centre = rng.integers(1, 3, n), 1 + rng.normal(size=n) * (dropped != "hyperprior")
         D = rng.lognormal(centre[:, None], 0.8, (n, 2))
         error = np.abs(rng.normal(0, 0.1, n)) if dropped == "prior" else rng.uniform(0.25, 0.45, n)
-        weight, kappa = rng.beta(2, 2, (n, 1)), (12, 2) if dropped == "stickiness" else (2, 12)
+        weight, kappa = rng.beta(2, 2, (n, 1)), (12, 0.5) if dropped == "stickiness" else (0.5, 12)
         first = rng.beta(3 * weight + [0, kappa[0], 0], 3 * (1 - weight) + [0, 0, kappa[1]])
         first[counts == 1] = 1
         rows, weights = np.stack([first, 1 - first], axis=-1), stats.poisson(5).logpmf(counts)
