@@ -246,7 +246,8 @@ def kept_from(stored: dict[str, Any], measured: dict[str, Any]) -> dict[str, Any
     """The stored accuracy of the peers that did not run now. Their times are not comparable."""
     return {
         tool: {key: value for key, value in record.items() if not key.endswith("seconds")}
-        for tool, record in (stored.get("earlier", {}) | stored.get("measured", {})).items()
+        for run in ("earlier", "measured")
+        for tool, record in stored.get(run, {}).items()
         if "not_run" in measured.get(tool, {}) and "not_run" not in record
     }
 
