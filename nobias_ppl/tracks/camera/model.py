@@ -62,8 +62,9 @@ def camera_model(
             parts = _named_states(states, tracks, anisotropic)
         else:
             parts = _free_states(links, max_states, _allowed(motion), anisotropic)
-        parts["spread"] = pm.Bernoulli("molecules_differ", 0.1) * pm.LogNormal(
-            "spread", np.log(0.35), 0.7, dims="slot"
+        # At 2.5, the molecules of one state would span four decades of D.
+        parts["spread"] = pm.Bernoulli("molecules_differ", 0.1) * pm.Truncated(
+            "spread", pm.LogNormal.dist(np.log(0.35), 0.7), lower=0, upper=2.5, dims="slot"
         )
         if track_ends and (ends := TrackEnds.of(links)).informative:
             parts |= _losses(links, ends, focal_depth)
@@ -183,7 +184,10 @@ def _camera(links: Links) -> dict[str, Any]:
         )
     if tracks.localization_error != 0:
         differ = pm.Bernoulli("spots_differ", 0.1)
-        parts["error_spread"] = differ * pm.LogNormal("error_spread", np.log(0.3), 0.6)
+        # At 0.8, spots would span 500-fold in brightness. Beyond it, "noise" is subdiffusion.
+        parts["error_spread"] = differ * pm.Truncated(
+            "error_spread", pm.LogNormal.dist(np.log(0.3), 0.6), lower=0, upper=0.8
+        )
         parts["dimming"] = differ * pm.Normal("dimming", 0, 0.5)
         parts["error_persistence"] = pt.sigmoid(pm.Normal("persistence_logit", 2, 1.5))
     if tracks.exposure is None:
