@@ -326,3 +326,10 @@ def test_simulated_links_follow_the_density(groups, uneven):
         scores.append(drawn.with_gradient(value)[1].vector[chosen])
     errors = np.std(scores, axis=0) / np.sqrt(len(scores))
     assert (abs(np.mean(scores, axis=0)) <= Z_LIMIT * errors).all()
+
+
+def test_a_simulated_track_that_overflows_is_drawn_again_whole(monkeypatch):
+    data = packed(tracks_from([np.arange(4.0)[:, None]] * 2))
+    draws = iter([np.array([1, 1, 1, 1e9, np.nan, 1]), np.full(6, 2.0)])
+    monkeypatch.setattr(data, "_simulate_once", lambda *_: next(draws)[:, None])
+    assert data.simulate(None, None).ravel().tolist() == [1, 1, 1, 2, 2, 2]

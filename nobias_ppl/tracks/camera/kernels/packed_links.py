@@ -37,6 +37,7 @@ _NODE_FRAMES, _NODE_OFFSETS = np.transpose(NODES)
 _AXIS_WEIGHTS = np.array([0.6, 0.4, 0.25])
 _NOTHING = np.zeros((0, 1, WIDTH), np.float32)
 _NO_SLOTS = np.zeros(0, np.int64)
+_MOST_REDRAWS = 10
 
 
 class Value(NamedTuple):
@@ -356,7 +357,21 @@ class PackedCamera:
         return Chain(*(np.array(x, float) for x in parts))
 
     def simulate(self, value: Value, rng: np.random.Generator) -> np.ndarray:
-        """(links, dims) displacements in µm, given the tracks' lengths, gaps and errors."""
+        """(links, dims) displacements in µm, given the tracks' lengths, gaps and errors.
+
+        Very seldom, a freak step raises a molecule's level so far that the next ones overflow.
+        Such a piece is drawn again.
+        """
+        starts, drawn = self._arguments[0].starts, self._simulate_once(value, rng)
+        for _ in range(_MOST_REDRAWS):
+            lost = np.logical_or.reduceat(~np.isfinite(drawn).all(axis=1), starts[:-1])
+            if not lost.any():
+                break
+            again = np.repeat(lost, np.diff(starts))
+            drawn[again] = self._simulate_once(value, rng)[again]
+        return drawn
+
+    def _simulate_once(self, value: Value, rng: np.random.Generator) -> np.ndarray:
         ready, rows = self._ready(value), self._rows._replace(data=self._rows.data.copy())
         _, chain, endings, _ = self.chain(value)
         groups = self.recording.groups
