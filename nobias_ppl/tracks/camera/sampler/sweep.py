@@ -1,5 +1,6 @@
 """The moves between one draw and the next."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,11 @@ def sweep(
     counting = int(blind + rng.random()) * (target.count is not None)
     repeat("split_merge", min(counting, 1), jumps.split_or_merge, reference["centre"])
     repeat("birth_death", counting, jumps.birth_or_death)
-    # Only this move leads out of a mode that has no sketch, so there it is always tried.
-    keys = {sketch["key"] for sketch in sketches}
-    repeat(
-        "choice", 6, jumps.choose_or_relabel, lambda x: blind / 2 if target.key(x) in keys else 1
-    )
+    # Only this move leads out of a mode without a sketch, or out of a tail that its sketch misses.
+    # A chain is seldom in a minor mode, so there it can afford to try often.
+    weights: dict[tuple[int, ...], float] = defaultdict(float)
+    for sketch in sketches:
+        weights[sketch["key"]] += np.exp(sketch["log_weight"])
+    rare = blind / 2
+    repeat("choice", 6, jumps.choose_or_relabel, lambda x: rare / max(weights[target.key(x)], rare))
     return state, stats
