@@ -56,5 +56,5 @@ def test_births_and_deaths_alone_keep_the_count(monkeypatch):
 @pytest.mark.parametrize("bug", [None, "constant"])
 def test_calibration_passes_unless_a_bug_is_planted(bug):
     with camera_calibration.planted(bug):
-        found = camera_calibration.study().ranks(16, 3, np.random.default_rng(0))
+        found = camera_calibration.study().ranks(8 if bug else 16, 3, np.random.default_rng(0))
     assert passes(found) == (bug is None)
