@@ -1,6 +1,6 @@
-"""The comparison of conditions: false alarms, power, coverage, cost, and a real experiment.
+"""The comparison of conditions: false alarms, power, coverage and cost.
 
-Name ``verdicts``, ``scaling`` or ``real`` to repeat only those parts.
+Name ``verdicts`` or ``scaling`` to repeat only that part.
 """
 
 import subprocess
@@ -129,21 +129,6 @@ def scaling() -> list[dict[str, Any]]:
     return found
 
 
-def real() -> dict[str, Any]:
-    sheet = common.shared_folder() / "data/tracks/cells/sheet.csv"
-    return real_record(*run_batch(sheet, "--focal-depth 0.7"))
-
-
-def real_record(cost: common.Cost, summary: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "cpu_seconds": cost.cpu_seconds,
-        "peak_memory_mb": cost.peak_memory_mb,
-        "converged": sum(cell["converged"] for cell in summary["cells"]),
-        "state_counts": [cell["n_states"] for cell in summary["cells"]],
-        "joint": summary["joint"],
-    }
-
-
 def verdict_blocks(record: dict[str, Any]) -> list[str]:
     rates = [
         {"Truth": name}
@@ -171,32 +156,14 @@ def scaling_blocks(record: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def real_blocks(record: dict[str, Any]) -> list[str]:
-    joint = record["joint"]
-    return [
-        "## Halo-CTCF against Halo-NLS",
-        "Five cells of each (Hansen et al. 2018; Heckert et al. 2022), with `--focal-depth 0.7`. "
-        f"The batch took {record['cpu_seconds'] / 60:.1f} CPU minutes and "
-        f"{record['peak_memory_mb']:,.0f} MB, and {record['converged']} of the cells converged, "
-        f"with {common.cell(record['state_counts'])} states. The joint model has "
-        f"{joint['n_states']}. The two sets come from different studies and trackers.",
-        common.markdown_table(
-            {"Condition": row["condition"], "Quantity": name} | row[name]
-            for name in ("slow_share", "mobile_D")
-            for row in joint["conditions"]
-        ),
-        common.markdown_table(joint["effects"]),
-    ]
-
-
 def write_page(results: dict[str, Any]) -> None:
-    parts = {"verdicts": verdict_blocks, "scaling": scaling_blocks, "real": real_blocks}
+    parts = {"verdicts": verdict_blocks, "scaling": scaling_blocks}
     blocks = [b for name, part in parts.items() if name in results for b in part(results[name])]
     common.save_page(NAME, "Comparing conditions", blocks)
 
 
 def main() -> None:
-    parts = {"verdicts": verdicts, "scaling": scaling, "real": real}
+    parts = {"verdicts": verdicts, "scaling": scaling}
     results = {name: x for name, x in common.load_results(NAME).items() if name in parts}
     for name in sys.argv[1:] or parts:
         results[name] = parts[name]()

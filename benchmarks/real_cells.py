@@ -54,6 +54,7 @@ def cell_rows(batch, answers):
             "Published": answers.get(name, ""),
             "Converged": summary["converged"],
             "R-hat": summary["diagnostics"]["max_rhat"],
+            "Sampling, s": round(summary["diagnostics"]["sampling_seconds"]),
             "Failed checks": ", ".join(failed),
         }
 
