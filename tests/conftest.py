@@ -1,7 +1,10 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
+
+gc.set_threshold(200_000)  # as the command does, or each compilation scans millions of objects
 
 
 @pytest.fixture(scope="session")

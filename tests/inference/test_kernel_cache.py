@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numba
 import pytest
 
 from nobias_ppl.inference import jit
@@ -31,6 +32,8 @@ def toy(tmp_path, monkeypatch):
     for name, source in FILES.items():
         (tmp_path / "toy" / name).write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     return tmp_path / "toy"
 

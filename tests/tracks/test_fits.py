@@ -113,13 +113,15 @@ def test_pymc_takes_the_default_model(model):
     assert own.size and (own[..., 0] <= own[..., 1]).all()
 
 
-@pytest.mark.parametrize("dims", [1, 3])
+@pytest.mark.parametrize(
+    "dims", [pytest.param(1, marks=pytest.mark.slow), 2, pytest.param(3, marks=pytest.mark.slow)]
+)
 def test_camera_recovers_D_through_gaps_and_wrong_links(dims):
-    D = np.outer([0.05, 1], [1, 0.5, 2][:dims])
+    D = np.outer([0.05, 1], [1, 0.5, 2] if dims == 3 else np.ones(dims))
     tracks, truth = simulate(
         D=D, dims=dims, n_tracks=400, missing=0.1, wrong_links=0.02, link_radius=3, exposure=0.02
     )
-    states = nb.fit_tracks(tracks, anisotropic=dims > 1, **SHORT)["states"]
+    states = nb.fit_tracks(tracks, anisotropic=dims == 3, **SHORT)["states"]
     assert states.sizes["state"] == 2
     assert_near(states["D_z" if dims == 3 else "D"], D[:, -1])
     assert_near(states["outlier_share"], 0.02)
