@@ -31,6 +31,7 @@ def test_calibration_undoes_logits_that_are_twice_too_large():
     assert best_scale(2 * logits, chosen) == pytest.approx(0.5, abs=0.02)
 
 
+@pytest.mark.slow
 def test_retraining_is_seeded_and_writes_weights_of_the_shipped_shapes(tmp_path):
     train.main(
         ["--out", str(tmp_path), *["--seed", "3", "--batches", "2", "--experiments", "0", "1", "2"]]

@@ -73,6 +73,7 @@ def test_the_unit_of_length_does_not_matter(model):
         assert abs(first.mean() - second.mean() / 1e6) < Z_LIMIT * error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_pymc_takes_the_default_model(model):
     tracks = simulate(n_tracks=60)[0]
@@ -244,6 +245,7 @@ def test_refusals(steps, options, message):
         nb.fit_tracks(random_walks([steps]), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "model"), [("s6_blur_sparse", "camera"), ("s6_clean", "paper")])
 def test_an_independent_simulation(shared, name, model):
     path = shared / "data" / "tracks" / "simulated" / name

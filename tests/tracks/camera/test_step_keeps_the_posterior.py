@@ -41,7 +41,7 @@ def test_geweke_of_the_whole_step(bug):
         assert (worst_score(1500) < Z_LIMIT) == (bug is None)
 
 
-@pytest.mark.parametrize("bug", [None, "jacobian"])
+@pytest.mark.parametrize("bug", [None, pytest.param("jacobian", marks=pytest.mark.slow)])
 def test_splits_and_merges_alone_keep_the_count(bug, monkeypatch):
     without(monkeypatch, (mode_moves, "jump"), (jumps, "birth_or_death"))
     with camera_calibration.planted(bug):
@@ -53,8 +53,8 @@ def test_births_and_deaths_alone_keep_the_count(monkeypatch):
     assert worst_score(1500) < Z_LIMIT
 
 
-@pytest.mark.parametrize("bug", [None, "constant"])
+@pytest.mark.parametrize("bug", [None, pytest.param("constant", marks=pytest.mark.slow)])
 def test_calibration_passes_unless_a_bug_is_planted(bug):
     with camera_calibration.planted(bug):
-        found = camera_calibration.study().ranks(8 if bug else 16, 3, np.random.default_rng(0))
+        found = camera_calibration.study().ranks(16, 3, np.random.default_rng(0))
     assert passes(found) == (bug is None)

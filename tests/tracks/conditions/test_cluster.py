@@ -63,6 +63,7 @@ def test_chains_on_workers_equal_local_ones(cluster):
     assert_same_fit("far", "near")
 
 
+@pytest.mark.slow
 def test_killing_a_busy_worker_loses_no_cell(cluster):
     scheduler, workers = cluster[0].scheduler, cluster[1]
 

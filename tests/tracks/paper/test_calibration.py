@@ -23,7 +23,7 @@ def test_geweke_of_the_whole_step():
     assert np.abs(scores).max() < Z_LIMIT
 
 
-@pytest.mark.parametrize("bug", [None, "overrides"])
+@pytest.mark.parametrize("bug", [None, pytest.param("overrides", marks=pytest.mark.slow)])
 def test_calibration_passes_unless_a_bug_is_planted(bug):
     with hdp_hmm_calibration.planted(bug):
         found = study().ranks(replicates=100, thin=4, rng=np.random.default_rng(0))

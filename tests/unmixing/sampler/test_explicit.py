@@ -201,9 +201,9 @@ def test_the_step_and_the_model_have_one_density(model):
     assert step.updates["n_factors"] == "reversible jump"
 
 
-def test_calibration_passes_and_catches_a_planted_bug():
-    assert passes(calibration.ranks(130, thin=2))
-    assert not passes(calibration.ranks(130, thin=2, bug="labellings"))
+@pytest.mark.parametrize("bug", [None, pytest.param("labellings", marks=pytest.mark.slow)])
+def test_calibration_passes_unless_a_bug_is_planted(bug):
+    assert passes(calibration.ranks(130, thin=2, bug=bug)) == (bug is None)
 
 
 @pytest.mark.parametrize("prior", ["Scores", "Dirichlet"])
