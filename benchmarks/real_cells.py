@@ -1,4 +1,4 @@
-"""The default fit of ten real cells, and whether parts of one cell's data agree with each other."""
+"""The default fit of real cells, and whether parts of one cell's data agree with each other."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import nobias_ppl as nb
 from benchmarks import common
@@ -54,9 +55,19 @@ def cell_rows(batch, answers):
             "Published": answers.get(name, ""),
             "Converged": summary["converged"],
             "R-hat": summary["diagnostics"]["max_rhat"],
-            "Sampling, s": round(summary["diagnostics"]["sampling_seconds"]),
             "Failed checks": ", ".join(failed),
         }
+
+
+def left_out(sheet, cells):
+    """A sentence for each cell of the shared sheet that the batch does not hold."""
+    names = (Path(file).name.split("134Hz_")[-1] for file in pd.read_csv(sheet)["file"])
+    fitted = {cell["Cell"] for cell in cells}
+    return [
+        f"{name} is left out of the table and the joint model: its fit had not finished."
+        for name in names
+        if name not in fitted
+    ]
 
 
 def joint_words(summary):
@@ -110,6 +121,7 @@ def main():
     batch = parser.parse_args().batch
     cells, joint = list(cell_rows(batch, published(folder))), joint_words(load_summary(batch))
     parts = list(part_rows(folder / "files" / "spoton_mat" / FIRST))
+    joint = " ".join([*left_out(folder / "cells" / "sheet.csv", cells), joint])
     common.save_results("real_cells", {"cells": cells, "joint": joint, "parts": parts})
     blocks = [CELLS, common.markdown_table(cells), joint, PARTS, common.markdown_table(parts)]
     common.save_page("real_cells", "Real cells", blocks)
