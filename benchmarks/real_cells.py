@@ -44,13 +44,17 @@ def describe(summary):
     }
 
 
+def label(file):
+    return Path(file).name.split("134Hz_")[-1]
+
+
 def cell_rows(batch, answers):
     for folder in sorted((batch / "cells").iterdir()):
         summary = load_summary(folder)
         name = Path(nb.load_result(folder)[0]["tracks"]["files"].data[0]).name
         failed = [check["name"] for check in summary["fit_check"]["checks"] if not check["passed"]]
         yield {
-            "Cell": name.split("134Hz_")[-1],
+            "Cell": label(name),
             **describe(summary),
             "Published": answers.get(name, ""),
             "Converged": summary["converged"],
@@ -61,11 +65,10 @@ def cell_rows(batch, answers):
 
 def left_out(sheet, cells):
     """A sentence for each cell of the shared sheet that the batch does not hold."""
-    names = (Path(file).name.split("134Hz_")[-1] for file in pd.read_csv(sheet)["file"])
     fitted = {cell["Cell"] for cell in cells}
     return [
         f"{name} is left out of the table and the joint model: its fit had not finished."
-        for name in names
+        for name in map(label, pd.read_csv(sheet)["file"])
         if name not in fitted
     ]
 
