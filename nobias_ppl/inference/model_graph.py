@@ -123,11 +123,11 @@ class ModelFactors:
         results = self._run(point, self._zeros)
         return float(results[0]), results[1 : 1 + self._n_outputs]
 
-    def pullback(self, point: Point, cotangents: Sequence[np.ndarray]) -> np.ndarray:
+    def pullback(self, point: Point, cotangents: Sequence[np.ndarray] | None) -> np.ndarray:
         """The flat gradient of the log density plus the sum of each output times its cotangent."""
         if not self._zeros:
             return np.empty(0)
-        return self._run(point, cotangents)[-1]
+        return self._run(point, cotangents or self._zeros)[-1]
 
 
 def slice_sample(

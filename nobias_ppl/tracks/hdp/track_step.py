@@ -19,7 +19,7 @@ _SMOOTHED_DRAWS = 100
 _REPLICATES = 40
 _COUNT_ERROR = 0.05
 """The largest standard error, between chains, of the probability of the count or of a kind."""
-_MOST_TERMS, _FEWEST_DRAWS, _MOST_UNITS = 10_000_000, 100, 100_000
+_MOST_TERMS, _FEWEST_DRAWS, _MOST_UNITS = 2_000_000, 100, 100_000
 _UNWATCHED = {"source", "membership", "has_motion", "uncounted_share", "rate", "msd"}
 _UNWATCHED |= {"n_switches", "step_share"}
 

@@ -360,7 +360,7 @@ def coefficients(
     return found, _log_long_enough(one_frame, structure, recording) if recording.shortest else 0.0
 
 
-@lru_cache(512)
+@lru_cache(2048)
 def coefficient_tape(structure: Structure, recording: Recording) -> tuple[Tape, Coefficients]:
     """A tape from a ``Layout``'s vector to the flat result of ``coefficients``, and one's form."""
     places = layout(len(structure.kinds), sum(recording.groups), recording.nodes)

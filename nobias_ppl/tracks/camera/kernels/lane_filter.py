@@ -206,10 +206,9 @@ def labels(
     link_factors: np.ndarray,
     held: np.ndarray,
     pools: np.ndarray,
-    piece_weights: np.ndarray,
     out: np.ndarray,
 ) -> np.ndarray:
-    """(3, states) the expected frames and one-frame steps, with ``piece_weights``, and exits.
+    """(blocks, 3, states, lanes) each piece's expected frames, one-frame steps and exits.
 
     ``held`` is the chance that a term's source is the state in the middle of the step, and
     ``pools`` pairs each class with the sources that stand for it. If ``out``,
@@ -218,16 +217,17 @@ def labels(
     """
     marks, blocks, terms = program.marks, rows.blocks, program.terms
     data, first_noise = lanes.from_array(rows.data), lanes.from_array(rows.first_noise)
-    factors, weights = lanes.from_array(link_factors), lanes.from_array(piece_weights)
+    factors = lanes.from_array(link_factors)
     found, classes, states = lanes.from_array(out), len(program.weights), out.shape[1] - 1
     registers, probed = lanes.zeros((marks[4],)), lanes.zeros((len(terms), _term_fields(rows)))
     term_weights = lanes.zeros((blocks[1], len(terms)))
     filtered = lanes.zeros((blocks[1] + 1, classes))
-    work, sums = lanes.zeros((4, classes + 2 * states)), lanes.zeros((3, states))
+    work, zero = lanes.zeros((4, classes + 2 * states)), lanes.full(0)
     later, earlier, ratio, here = work[0], work[1], work[2], work[3]
-    frames, steps, exits = sums[0], sums[1], sums[2]
-    totals, zero = np.zeros((3, states)), lanes.full(0)
+    totals = np.zeros((len(blocks) - 1, 3, states, lanes.WIDTH), np.float32)
+    sums = lanes.from_array(totals)
     for block in range(len(blocks) - 1):
+        frames, steps, exits = sums[block, 0], sums[block, 1], sums[block, 2]
         first, last = blocks[block], blocks[block + 1]
         _begin(axes, first_noise, block, program, table, registers)
         for row in range(first, last + 1):
@@ -281,11 +281,6 @@ def labels(
                     found[row, k] = here[k]
             if len(out):
                 found[row, states] = foreign
-        for k in range(states):
-            totals[0, k] += lanes.total(frames[k] * weights[block])
-            totals[1, k] += lanes.total(steps[k] * weights[block])
-            totals[2, k] += lanes.total(exits[k])
-            frames[k] = steps[k] = exits[k] = zero
     return totals
 
 

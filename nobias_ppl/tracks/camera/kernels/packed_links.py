@@ -6,7 +6,7 @@ A *vector* here is the flat form of the parameters of the states in use, as ``La
 from copy import copy
 from functools import cache
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -148,6 +148,7 @@ class PackedCamera:
         self._constants = -lengths * self.dims * np.log(np.sqrt(2 * np.pi) * unit)
         self._constant, self._n_opens = self._constants.sum(), self._opens.sum()
         self._recent: dict[tuple[Structure, bytes], tuple[float, np.ndarray, np.ndarray]] = {}
+        self._tallied: tuple[Any, np.ndarray] = None, _NOTHING
         self.n_pieces = len(links.starts) - 1
 
     def layout(self, states: int) -> Layout:
@@ -252,7 +253,7 @@ class PackedCamera:
             found = pieces.sum(dtype=float) + self._constant, slope, by_factor
         if not len(ready.factors):
             self._recent[key] = found
-            if len(self._recent) > _RECENT_PASSES:
+            while len(self._recent) > _RECENT_PASSES:
                 del self._recent[next(iter(self._recent))]
         return found[0] - self._n_opens * ready.log_long_enough, found[1], found[2]
 
@@ -308,14 +309,16 @@ class PackedCamera:
         chosen = np.unique(middles.astype(int))
         slots = np.zeros(n_blocks + 1, np.int64)
         slots[chosen], slots[-1] = 1 + np.arange(len(chosen)), len(chosen)
-        scores = self._filter(self._ready(value), self._ones, slots)[1]
+        ready = self._ready(value)
+        pieces, scores, by_factor = self._filter(ready, self._ones, slots)
         slope = np.append(scores.sum(axis=0).sum(axis=-1, dtype=float), -self._n_opens)
+        total = pieces.sum(dtype=float) + self._constant
+        self._recent[ready.structure, ready.table.tobytes()] = total, slope[:-1], by_factor
         scores = scores[1:].reshape(len(chosen), -1, WIDTH).transpose(0, 2, 1)
         scores = np.dstack([scores, -self._opens[chosen].astype(np.float32)])[self._used[chosen]]
         return slope, (scores - scores.mean(axis=0)) * (n_blocks / len(chosen)) ** 0.5
 
-    def _labels(self, value: Value, weights: np.ndarray | None, out: np.ndarray) -> np.ndarray:
-        ready = self._ready(value)
+    def _labels(self, value: Value, ready: _Ready, out: np.ndarray) -> np.ndarray:
         source, _, role = ready.program.terms.T
         exposure = value.vector[self.layout(value.states).places["exposure"]]
         lit = exposure / self.recording.frame_interval
@@ -323,17 +326,23 @@ class PackedCamera:
         held = np.minimum(np.maximum(role + 1 - SWITCH_TIMES * (1 - lit) / 2, 0), 1)
         held = np.where((role < 0) | ready.structure.on_boundary, source != ANYWHERE, held)
         pools = _pools(len(ready.program.weights), value.states, ready.structure.strays)
-        arguments = *ready[1:4], held, pools, self._in_lanes(weights), out
+        arguments = *ready[1:4], held, pools, out
         return lane_filter.labels(self._axes, self._rows, *arguments)
 
     def tally(self, value: Value, weights: np.ndarray | None) -> np.ndarray:
         """(3, states) expected frames and one-frame steps, with the pieces' weights, and exits."""
-        return self._labels(value, weights, np.empty((0, value.states + 1, WIDTH), np.float32))
+        ready = self._ready(value)
+        key = ready.structure, ready.table.tobytes(), ready.factors.tobytes()
+        if self._tallied[0] != key:  # A chain often repeats its point.
+            nothing = np.empty((0, value.states + 1, WIDTH), np.float32)
+            self._tallied = key, self._labels(value, ready, nothing)
+        each = np.stack([*[self._in_lanes(weights)] * 2, self._ones], axis=1)
+        return np.matvec(self._tallied[1], each).sum(axis=0, dtype=float)
 
     def probabilities(self, value: Value) -> np.ndarray:
         """(links, states + 1) each state's probability, and last that of a wrong or stray spot."""
         out = np.empty((len(self._rows.data), value.states + 1, WIDTH), np.float32)
-        self._labels(value, None, out)
+        self._labels(value, self._ready(value), out)
         return self._by_link(out)
 
     def observing(self, displacement: np.ndarray) -> "PackedCamera":
@@ -341,7 +350,7 @@ class PackedCamera:
         other, data = copy(self), self._rows.data.copy()
         packed = self.packing.pack(displacement / self.recording.unit)
         np.copyto(data[:, 2 : 2 + self.dims], packed, where=data[:, :1] > 0)
-        other.displacement = displacement
+        other.displacement, other._tallied = displacement, (None, _NOTHING)
         other._rows, other._recent = self._rows._replace(data=data), {}
         return other
 

@@ -7,29 +7,56 @@ into the filter's coefficients are traced for each set of kinds, and run by ``Ta
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nobias_ppl.inference.jit import kernel
+from nobias_ppl.inference.jit import inner, kernel
 
 INPUT, CONSTANT, ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, GREATER = range(9)
 EXP, LOG, LOG1P, SQRT, EXPM1, ERF = range(9, 15)
-_UFUNCS = {
-    "add": ADD,
-    "subtract": SUBTRACT,
-    "multiply": MULTIPLY,
-    "divide": DIVIDE,
-    "maximum": MAXIMUM,
-    "minimum": MINIMUM,
-    "greater": GREATER,
-    "exp": EXP,
-    "log": LOG,
-    "log1p": LOG1P,
-    "sqrt": SQRT,
-    "expm1": EXPM1,
-    "erf": ERF,
+
+
+class Operation(NamedTuple):
+    """``slopes`` takes the result's adjoint g, the operands and the result, and gives theirs."""
+
+    ufunc: str
+    value: Callable[[float, float], float]
+    slopes: Callable[[Any, Any, Any, Any], tuple[Any, Any]]
+
+
+OPERATIONS = {
+    MULTIPLY: Operation("multiply", lambda a, b: a * b, lambda g, a, b, y: (g * b, g * a)),
+    ADD: Operation("add", lambda a, b: a + b, lambda g, a, b, y: (g, g)),
+    SUBTRACT: Operation("subtract", lambda a, b: a - b, lambda g, a, b, y: (g, -g)),
+    # Where the formula took a reciprocal, the compiler finds that 1 / b is known already.
+    DIVIDE: Operation(
+        "divide", lambda a, b: a / b, lambda g, a, b, y: (g * (1 / b), -(g * (1 / b) * y))
+    ),
+    MAXIMUM: Operation(
+        "maximum",
+        lambda a, b: a if a > b else b,
+        lambda g, a, b, y: (g * np.greater(a, b), g - g * np.greater(a, b)),
+    ),
+    MINIMUM: Operation(
+        "minimum",
+        lambda a, b: a if a < b else b,
+        lambda g, a, b, y: (g * np.greater(b, a), g - g * np.greater(b, a)),
+    ),
+    GREATER: Operation("greater", lambda a, b: 1.0 * (a > b), lambda g, a, b, y: (0.0, 0.0)),
+    EXP: Operation("exp", lambda a, b: math.exp(a), lambda g, a, b, y: (g * y, 0.0)),
+    LOG: Operation("log", lambda a, b: math.log(a), lambda g, a, b, y: (g / a, 0.0)),
+    LOG1P: Operation("log1p", lambda a, b: math.log1p(a), lambda g, a, b, y: (g / (1 + a), 0.0)),
+    SQRT: Operation("sqrt", lambda a, b: math.sqrt(a), lambda g, a, b, y: (0.5 * g / y, 0.0)),
+    EXPM1: Operation("expm1", lambda a, b: math.expm1(a), lambda g, a, b, y: (g * (y + 1), 0.0)),
+    ERF: Operation(
+        "erf",
+        lambda a, b: math.erf(a),
+        lambda g, a, b, y: (g * (2 / math.sqrt(math.pi)) * np.exp(-a * a), 0.0),
+    ),
 }
+"""All that a formula may do. The tracer, its derivatives and ``Tape`` read this one table."""
+_CODES = {operation.ufunc: code for code, operation in OPERATIONS.items()}
 
 
 class Trace:
@@ -52,7 +79,9 @@ class Trace:
         return self.constants[value]
 
     def apply(self, code: int, first: Any, second: Any) -> "Value":
-        self.operations.append((code, self.place(first), self.place(second)))
+        first = first.place if type(first) is Value else self.place(first)
+        second = second.place if type(second) is Value else self.place(second)
+        self.operations.append((code, first, second))
         return Value(self, len(self.operations) - 1)
 
     def pullback(self, outputs: Sequence[Any], adjoints: Sequence["Value"]) -> dict[int, Any]:
@@ -66,31 +95,13 @@ class Trace:
             give(self.place(output), adjoint)
         for place in range(max(found), -1, -1):
             code, first, second = self.operations[place]
-            if place in found and code in _RULES:
+            if place in found and code in OPERATIONS:
                 values = (Value(self, index) for index in (first, second, place))
-                amounts = _RULES[code](found[place], *values)
-                for operand, amount in zip((first, second), amounts, strict=False):
-                    give(operand, amount)
+                amounts = OPERATIONS[code].slopes(found[place], *values)
+                for operand, amount in zip((first, second), amounts, strict=True):
+                    if type(amount) is Value:
+                        give(operand, amount)
         return found
-
-
-def _pick(adjoint: Any, first_wins: Any) -> tuple[Any, Any]:
-    return (part := adjoint * first_wins), adjoint - part
-
-
-_RULES: dict[int, Callable[..., tuple[Any, ...]]] = {
-    ADD: lambda g, a, b, out: (g, g),
-    SUBTRACT: lambda g, a, b, out: (g, -g),
-    MULTIPLY: lambda g, a, b, out: (g * b, g * a),
-    # Where the formula took a reciprocal, the compiler finds that 1 / b is known already.
-    DIVIDE: lambda g, a, b, out: ((part := g * (1 / b)), -(part * out)),
-    MAXIMUM: lambda g, a, b, out: _pick(g, np.greater(a, b)),
-    MINIMUM: lambda g, a, b, out: _pick(g, np.greater(b, a)),
-    EXP: lambda g, a, b, out: (g * out,),
-    LOG: lambda g, a, b, out: (g / a,),
-    LOG1P: lambda g, a, b, out: (g / (1 + a),),
-    SQRT: lambda g, a, b, out: (0.5 * g / out,),
-}
 
 
 class Value:
@@ -125,7 +136,9 @@ class Value:
     __radd__, __rmul__ = __add__, __mul__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> "Value":
-        return self.trace.apply(_UFUNCS[ufunc.__name__], operands[0], operands[-1])
+        if method != "__call__" or ufunc.__name__ not in _CODES:
+            raise TypeError(f"A traced formula cannot call {ufunc.__name__}, only {list(_CODES)}.")
+        return self.trace.apply(_CODES[ufunc.__name__], operands[0], operands[-1])
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -161,39 +174,28 @@ class Tape:
         return _backward(self._operations, values, self._outputs, adjoints)
 
 
+def _chosen(field: str, codes: Sequence[int]) -> Any:
+    """A compiled function of (code, ...) that calls that operation's ``value`` or ``slopes``."""
+    code, *rest = codes
+    own = inner(getattr(OPERATIONS[code], field))
+    if not rest:
+        return inner(lambda _, operands: own(*operands))
+    others = _chosen(field, rest)
+    return inner(lambda x, operands: own(*operands) if x == code else others(x, operands))
+
+
+_value, _slopes = (_chosen(field, list(OPERATIONS)) for field in ("value", "slopes"))
+
+
 @kernel
 def _forward(operations: np.ndarray, start: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     values = start.copy()
     for place in range(len(inputs)):
         values[place] = inputs[place]
     for place in range(len(inputs), len(values)):
-        code, a, b = (
-            operations[place, 0],
-            values[operations[place, 1]],
-            values[operations[place, 2]],
-        )
-        if code == MULTIPLY:
-            values[place] = a * b
-        elif code == ADD:
-            values[place] = a + b
-        elif code == SUBTRACT:
-            values[place] = a - b
-        elif code == DIVIDE:
-            values[place] = a / b
-        elif code == MAXIMUM:
-            values[place] = a if a > b else b
-        elif code == MINIMUM:
-            values[place] = a if a < b else b
-        elif code == EXP:
-            values[place] = math.exp(a)
-        elif code == LOG:
-            values[place] = math.log(a)
-        elif code == SQRT:
-            values[place] = math.sqrt(a)
-        elif code == EXPM1:
-            values[place] = math.expm1(a)
-        elif code == ERF:
-            values[place] = math.erf(a)
+        code, first, second = operations[place, 0], operations[place, 1], operations[place, 2]
+        if code > CONSTANT:
+            values[place] = _value(code, (values[first], values[second]))
     return values
 
 
@@ -206,28 +208,8 @@ def _backward(
         adjoints[outputs[index]] += given[index]
     for place in range(len(values) - 1, -1, -1):
         code, first, second = operations[place, 0], operations[place, 1], operations[place, 2]
-        g, a, b, out = adjoints[place], values[first], values[second], values[place]
-        if g == 0:
-            continue
-        if code == MULTIPLY:
-            adjoints[first] += g * b
-            adjoints[second] += g * a
-        elif code in (ADD, SUBTRACT):
-            adjoints[first] += g
-            adjoints[second] += g if code == ADD else -g
-        elif code == DIVIDE:
-            adjoints[first] += g / b
-            adjoints[second] -= g * out / b
-        elif code in (MAXIMUM, MINIMUM):
-            adjoints[second if out == b else first] += g
-        elif code == EXP:
-            adjoints[first] += g * out
-        elif code == LOG:
-            adjoints[first] += g / a
-        elif code == SQRT:
-            adjoints[first] += g / (2 * out)
-        elif code == EXPM1:
-            adjoints[first] += g * (out + 1)
-        elif code == ERF:
-            adjoints[first] += g * 2 / math.sqrt(math.pi) * math.exp(-a * a)
+        if code > CONSTANT and adjoints[place] != 0:
+            slopes = _slopes(code, (adjoints[place], values[first], values[second], values[place]))
+            adjoints[first] += slopes[0]
+            adjoints[second] += slopes[1]
     return adjoints

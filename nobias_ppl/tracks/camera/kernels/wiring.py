@@ -6,7 +6,7 @@ for a new set of states, and a step holds only the formulas that its states need
 
 from collections.abc import Callable
 from functools import cache, lru_cache
-from itertools import count, product
+from itertools import count, product, repeat
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -252,15 +252,15 @@ def _step(
 
 
 def _wire(
-    formulas: Catalogue, structure: Structure, recording: Recording, by_link: bool
+    formulas: Catalogue, coefficients: Coefficients, groups: tuple[int, ...], by_link: bool
 ) -> Program:
-    groups, states = recording.groups, len(structure.kinds)
+    states = len(coefficients.laws)
     call = _Builder(formulas, 4 + sum(groups) + 2 * len(groups))
     live, fate = call.new((0, 0))
     displacement = call.new(tuple((0,) * axes for axes in groups))
     later_point, first_point = call.new(((groups, 0), (groups, 0)))
     factors = call.new(((0,) * states,) * states if by_link else ())
-    table = call.new(coefficient_tape(structure, recording)[1])
+    table = call.new(coefficients)
     carry_start = leaves(table)[-1] + 1
     # The carry's registers follow the coefficients, so its form is found first, on scrap.
     form = _first_carry(_Builder(formulas, call.n_data), table, groups, first_point)
@@ -282,11 +282,19 @@ def catalogue(groups: tuple[int, ...]) -> Any:
     kinds = tuple({len(kind.modes): index for index, kind in enumerate(KINDS[:-1])}.values())
     recording = Recording(groups, (1,), 1.0, 1.0, 0.0, 0, 1, 0.0, 0.0)
     for uneven, on_boundary in product((False, True), repeat=2):
-        _wire(formulas, Structure(kinds, uneven, on_boundary, True, False, True), recording, True)
+        structure = Structure(kinds, uneven, on_boundary, True, False, True)
+        _wire(formulas, coefficient_tape(structure, recording)[1], groups, True)
     return MappingProxyType(formulas)  # A form that was not compiled must fail, not be added.
 
 
-@lru_cache(512)
+@lru_cache(2048)
 def program(structure: Structure, recording: Recording, by_link: bool) -> Program:
     """The step for these states. With ``by_link``, each link has factors on its transitions."""
-    return _wire(catalogue(recording.groups), structure, recording, by_link)
+    form = refill(coefficient_tape(structure, recording)[1], repeat(0))
+    return _program(form, recording.groups, by_link)
+
+
+@lru_cache(512)
+def _program(form: Coefficients, groups: tuple[int, ...], by_link: bool) -> Program:
+    """Kinds with as many modes share one."""
+    return _wire(catalogue(groups), form, groups, by_link)

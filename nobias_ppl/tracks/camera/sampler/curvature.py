@@ -1,11 +1,13 @@
 """Climbing to a mode of the posterior, with a curvature that costs one pass over the links."""
 
 from dataclasses import replace
+from math import lgamma
 from typing import NamedTuple
 
 import numpy as np
 
 from nobias_ppl.tracks.camera.kernels.packed_links import Value
+from nobias_ppl.tracks.camera.sampler.reference import Reference
 from nobias_ppl.tracks.camera.sampler.target import State, Target
 
 _DIFFERENCE = 1e-5
@@ -21,15 +23,16 @@ class Peak(NamedTuple):
     state: State
     active: np.ndarray
     covariance: np.ndarray
+    log_evidence: float
 
 
-def invert(precision: np.ndarray, widest: float = _WIDEST) -> np.ndarray:
+def _invert(precision: np.ndarray) -> np.ndarray:
     """The covariance for a curvature, with any downward direction taken as upward."""
     values, vectors = np.linalg.eigh((precision + precision.T) / 2)
-    return vectors / np.maximum(np.abs(values), widest**-2) @ vectors.T
+    return vectors / np.maximum(np.abs(values), _WIDEST**-2) @ vectors.T
 
 
-def along(state: State, active: np.ndarray, change: np.ndarray) -> np.ndarray:
+def _along(state: State, active: np.ndarray, change: np.ndarray) -> np.ndarray:
     x = state.x.copy()
     x[active] += change
     return x
@@ -54,7 +57,7 @@ def curvature(target: Target, state: State, active: np.ndarray) -> np.ndarray:
         seen[index].append(coefficients)
         return 0.0, Value(value.states, gradient)
 
-    points = [state.x, *(along(state, active, step) for step in _DIFFERENCE * np.eye(size))]
+    points = [state.x, *(_along(state, active, step) for step in _DIFFERENCE * np.eye(size))]
     gradients = [target.evaluate(replace(state, x=x), True, linear).gradient for x in points]
     if any(gradient is None for gradient in gradients):
         return _differenced(target, state, active)
@@ -68,37 +71,56 @@ def curvature(target: Target, state: State, active: np.ndarray) -> np.ndarray:
 
 def _differenced(target: Target, state: State, active: np.ndarray) -> np.ndarray:
     step, here = 0.003, target.evaluate(state, True).gradient
-    moved = (target.moved(state, along(state, active, x)) for x in step * np.eye(active.sum()))
-    rows = [here - (here if new.gradient is None else new.gradient) for new in moved]  # type: ignore[operator]
+    if here is None:
+        return np.eye(active.sum())
+    moved = (target.moved(state, _along(state, active, x)) for x in step * np.eye(active.sum()))
+    rows = [here - (here if new.gradient is None else new.gradient) for new in moved]
     return np.array(rows).reshape(-1, len(active))[:, active] / step
 
 
-def climb(target: Target, state: State, must_reach: float = -np.inf) -> Peak | None:
-    """The nearest mode, by BFGS from that curvature. None if it will fall short of a density."""
-    state = target.sort(target.evaluate(state, True))
-    if not state.values:
-        return None
-    active = target.active(state)
+def _log_volume(target: Target, reference: Reference, state: State, active: np.ndarray) -> float:
+    """What Laplace's evidence adds to the density, but for the covariance.
+
+    It sums over the states' labels, and over the values and choices that only follow their priors.
+    """
+    idle = reference.log_densities(state.x)[np.flatnonzero(~active)].sum()
+    idle += reference.log_choices(state, target.unused(state.n)[1])
+    labels = lgamma(state.n + 1) * bool(target.block.hdp)
+    return labels + active.sum() / 2 * np.log(2 * np.pi) - idle
+
+
+def climb(
+    target: Target, reference: Reference, state: State, must_reach: float = -np.inf
+) -> Peak | None:
+    """The nearest mode, by BFGS from that curvature. None if the start has no density.
+
+    A climb stops early once its log-evidence will clearly fall short of ``must_reach``.
+    """
+    peak, before = None, -np.inf
     for turn in range(12):
-        state, before = target.evaluate(state, True), state.log_density
-        if state.gradient is None:
-            return None
-        covariance = invert(curvature(target, state, active))
-        slope = state.gradient[active]
-        promised = slope @ covariance @ slope / 2
-        if promised < 0.15:
+        state = target.prior(state)
+        if state.values and not state.is_sorted:
+            state = target.prior(target.reorder(state, state.order))
+        if not state.values:
             break
-        if turn and state.log_density + 4 * promised + 2 < must_reach:
-            return None
-        state = _ascend(target, state, active, covariance, 6 + 3 * turn, must_reach)
-        if not state.is_sorted:
-            state = target.sort(state)
+        if peak is None or peak.state.slots != state.slots:
             active = target.active(state)
-        elif state.log_density < before + 0.05:
+        precision = curvature(target, state, active)
+        if (state := target.evaluate(state, True)).gradient is None:
             break
-    else:
-        covariance = invert(curvature(target, state, active))
-    return Peak(state, active, covariance) if state.log_density >= must_reach else None
+        covariance, slope = _invert(precision), state.gradient[active]
+        volume = _log_volume(target, reference, state, active)
+        volume += np.linalg.slogdet(covariance)[1] / 2
+        promised, goal = slope @ covariance @ slope / 2, must_reach - volume
+        peak = Peak(state, active, covariance, state.log_density + volume)
+        stalled = state.log_density < before + 0.05
+        if promised < 0.15 or stalled or (turn and state.log_density + 4 * promised + 1 < goal):
+            break
+        before = state.log_density
+        state, hopeless = _ascend(target, state, active, covariance, 6 + 3 * turn, goal)
+        if hopeless:
+            return Peak(state, active, covariance, state.log_density + volume)
+    return peak
 
 
 def _ascend(
@@ -108,24 +130,27 @@ def _ascend(
     covariance: np.ndarray,
     iterations: int,
     goal: float,
-) -> State:
+) -> tuple[State, bool]:
+    """Where BFGS ends, and whether it gave up the ``goal``."""
     for iteration in range(iterations):
         assert state.gradient is not None
         slope = state.gradient[active]
         step = covariance @ slope
-        hopeless = iteration > 1 and state.log_density + 5 * (step @ slope) + 2 < goal
-        if hopeless or step @ slope < 0.1:
+        if iteration > 1 and state.log_density + 5 * (step @ slope) + 4 < goal:
+            return state, True
+        if step @ slope < 0.1:
             break
         step *= min(1, _LONGEST_MOVE / np.abs(step).max())
         for _ in range(6):
-            new = target.moved(state, along(state, active, step))
+            new = target.moved(state, _along(state, active, step), gradient=False)
             gain, promised = new.log_density - state.log_density, step @ slope
             if gain > 0.01 * promised:
                 break
             step *= max(0.15, promised / (2 * (promised - gain)))
         else:
             break
-        assert new.gradient is not None
+        if (new := target.evaluate(new, True)).gradient is None:
+            break
         state, change = new, slope - new.gradient[active]
         if (bend := step @ change) > 0.02 * promised:
             pulled = covariance @ change
@@ -133,4 +158,4 @@ def _ascend(
             covariance -= (np.outer(pulled, step) + np.outer(step, pulled)) / bend
         else:
             covariance = covariance + 2 * np.outer(step, step) / promised
-    return state
+    return state, False

@@ -13,24 +13,31 @@ from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.model_graph import Point, parents
 from nobias_ppl.tracks.camera.fit_check import check_fit
 from nobias_ppl.tracks.camera.kernels.packed_links import Value
-from nobias_ppl.tracks.camera.sampler.mode_search import first_state, search
-from nobias_ppl.tracks.camera.sampler.pilot import run_pilot
+from nobias_ppl.tracks.camera.sampler.growth import Fitter
+from nobias_ppl.tracks.camera.sampler.moves import Pace, renew, sweep
+from nobias_ppl.tracks.camera.sampler.proposal import Member, Proposal
 from nobias_ppl.tracks.camera.sampler.records import Recorder
-from nobias_ppl.tracks.camera.sampler.sweep import sweep
+from nobias_ppl.tracks.camera.sampler.reference import Reference, pick
+from nobias_ppl.tracks.camera.sampler.search import Findings, search
+from nobias_ppl.tracks.camera.sampler.sketch import Sketch
 from nobias_ppl.tracks.camera.sampler.target import Target
 from nobias_ppl.tracks.camera.sampler.variables import Block
+from nobias_ppl.tracks.camera.sampler.weighing import Weighing
 from nobias_ppl.tracks.hdp.block import parameters
 from nobias_ppl.tracks.hdp.track_step import Record, TrackStep
 
 _SECOND_SEARCH = 20
+_STUCK, _MOST_GROWTH = 50.0, 12
+"""A chain at this many times the mean weight adds a member to its proposal, so many times."""
 
 
 class CameraStep(TrackStep):
-    """Hamiltonian Monte Carlo and reversible jumps for models with ``CameraTracks`` likelihoods.
+    """Metropolis-Hastings from a fitted proposal, for models with ``CameraTracks`` likelihoods.
 
     It owns the sticky HDP, the state count, and every continuous, Bernoulli or Categorical variable
     that the likelihoods' parameters are functions of, under whatever priors and Potentials the
-    model gives them. Warm-up searches for the posterior's modes, from ``initvals`` if given.
+    model gives them. Warm-up searches for the posterior's modes, from ``initvals`` if given, and
+    weighs them. Hamiltonian moves help as much as the proposal needs.
 
     Args:
         vars: the variables to own, if not all of those.
@@ -41,8 +48,8 @@ class CameraStep(TrackStep):
     """
 
     name = "camera"
-    default_tune_steps = 10
-    first_draws = 160
+    default_tune_steps = 5
+    first_draws = 200
     max_draws, gives_up_from = 4000, 1000
     stats_dtypes_shapes = {
         "sweeps": (int, []),
@@ -50,11 +57,7 @@ class CameraStep(TrackStep):
         "energy": (float, []),
         "diverging": (bool, []),
         "hamiltonian_acceptance": (float, []),
-        "redraw_acceptance": (float, []),
-        "jump_acceptance": (float, []),
-        "split_merge_acceptance": (float, []),
-        "birth_death_acceptance": (float, []),
-        "choice_acceptance": (float, []),
+        "weight": (float, []),
     }
 
     def __init__(
@@ -75,26 +78,46 @@ class CameraStep(TrackStep):
         super().__init__(owned, model, block.likelihoods, target.max_states, self._recorder.dims)
         self.keep_order = named_states
         self.updates = {
-            variable.name: "reversible jumps"
+            variable.name: "independent proposals"
             + " and Hamiltonian Monte Carlo" * variable.dtype.startswith("float")
             for variable in owned
         }
         self.seconds_per_draw = 2e-3 + 4e-7 * target.n_links
+        self._built: tuple[Any, Proposal] | None = None
 
     def shared_memory(self, point: Point, seed: int) -> dict[str, Any]:
-        return {} if self.given_start else self._search(point, np.random.default_rng(seed))
+        return {} if self.given_start else self._warm_up(point, np.random.default_rng(seed))
+
+    def _search(self, point: Point, rng: np.random.Generator, here: bool = False) -> Findings:
+        self.target.take_in(point)
+        here = here or bool(self.given_start.intersection(self.updates))
+        start = self.target.from_point(point)
+        return search(self.target, start, rng, here=here, widely=not self.keep_order)
 
     @np.errstate(all="ignore")  # A point without a density is rejected.
-    def _search(
-        self, point: Point, rng: np.random.Generator, here: bool = False, pilot: bool = True
+    def _warm_up(
+        self, point: Point, rng: np.random.Generator, here: bool = False
     ) -> dict[str, Any]:
-        self.target.take_in(point)
-        before, start = self.target.evaluations, self.target.from_point(point)
-        here = here or bool(self.given_start.intersection(self.updates))
-        found = search(self.target, start, rng, here=here, widely=not self.keep_order)
-        if pilot:
-            run_pilot(self.target, found, start, rng, self.target_accept, self.planned_draws // 8)
-        return {**found, "owed": self.target.evaluations - before}
+        before, found = self.target.evaluations, self._search(point, rng, here)
+        proposal, pace = Weighing(self.target, found, rng).run(self.target_accept)
+        return {
+            "members": proposal.members,
+            "reference": found.reference,
+            "pace": pace,
+            "room": _MOST_GROWTH * pace.renewing,
+            "log_evidence": found.log_evidence,
+            "price": found.price,
+            "owed": self.target.evaluations - before,
+        }
+
+    def _proposal(self) -> Proposal:
+        """The one in ``memory``, whose records come back from a checkpoint as plain tuples."""
+        stored = self.memory["members"]
+        if self._built is None or self._built[0] is not stored:
+            members = [Member(Sketch(*sketch), *rest) for sketch, *rest in stored]
+            reference = Reference(*self.memory["reference"])
+            self._built = stored, Proposal(self.target, reference, members)
+        return self._built[1]
 
     @np.errstate(all="ignore")
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
@@ -102,35 +125,52 @@ class CameraStep(TrackStep):
         iteration = memory["iteration"] = memory.get("iteration", -1) + 1
         # Hyperparameters that another step owns have left their starts by the second search.
         again = self.tune and iteration == _SECOND_SEARCH and target.reads_others
-        if again or "sketches" not in memory:
-            memory |= self._search(point, rng, here=again)
-        before = target.evaluations - memory.pop("owed", 0)
+        if again or "members" not in memory:
+            memory |= self._warm_up(point, rng, here=again)
+        before, proposal = target.evaluations - memory.pop("owed", 0), self._proposal()
         target.take_in(point)
         state = target.from_point(point)
         if again or not iteration:
-            state = first_state(target, memory["sketches"], memory["reference"], state, rng, 1.3)
-        elif len(memory["order"]) == state.n:
-            state = target.reorder(state, list(memory["order"]))
-        state = target.sort(target.evaluate(state))
-        tune_to = self.target_accept if self.tune else None
-        state, stats = sweep(target, state, memory["sketches"], memory["reference"], rng, tune_to)
-        memory["order"] = state.slots
+            here = proposal.sample(1, state, rng)[0]
+        else:
+            if len(memory["order"]) == state.n:  # The same order spares a pass over the links.
+                state = target.reorder(state, list(memory["order"]))
+            here = proposal.weigh(state) or proposal.weigh(target.sort(target.evaluate(state)))  # type: ignore[assignment]
+            here = here or proposal.sample(1, state, rng)[0]
+        pace = Pace(*memory["pace"])
+        if pace.renewing:
+            left = memory.get("left") or rng.random()
+            here, memory["left"] = renew(proposal, here, left, pace.proposals, rng)
+            energy = rng.gamma(len(here.state.x) / 2) - here.state.log_density
+            stats = {"hamiltonian_acceptance": np.nan, "energy": energy, "diverging": False}
+        else:
+            here, stats = sweep(proposal, here, pace, rng)
+            if self.tune:
+                memory["pace"] = pace.tuned(stats["hamiltonian_acceptance"] - self.target_accept)
+        stats["weight"] = np.exp(here.log_weight - proposal.log_mass)
+        if memory["room"] and stats["weight"] > _STUCK:
+            (fitter := Fitter(proposal, 0, rng)).grow(here)
+            memory["members"] = fitter.proposal.members
+            memory["room"] -= 1
+        state, memory["order"] = here.state, here.state.slots
         stats |= self.recorded(self._recorder(state, memory["log_evidence"], memory["price"], rng))
         stats |= {"sweeps": target.evaluations - before, "block_logp": state.log_density}
         return {**point, **target.to_point(state)}, [stats]
 
+    @np.errstate(all="ignore")
     def approximate(self, point: Point, draws: int, seed: int) -> dict[str, np.ndarray]:
-        """(1, draws, ...) records drawn from the sketches of the modes, with no chain."""
+        """(1, draws, ...) records resampled by their weights from the first proposal."""
         rng = np.random.default_rng(seed)
-        found = self._search(point, rng, pilot=False)
-        like, stats = self.target.from_point(point), []
-        for _ in range(10 * draws):
-            state = first_state(self.target, found["sketches"], found["reference"], like, rng, None)
-            record = self._recorder(state, found["log_evidence"], found["price"], rng)
-            if np.isfinite(record["frames"]).all():  # Far from the mode, the filter may overflow.
-                stats.append(self.recorded(record))
-            if len(stats) == draws:
-                break
+        found = self._search(point, rng)
+        proposal = Weighing(self.target, found, rng).proposal
+        points = proposal.sample(2 * draws, found.peaks[0].state, rng)
+        logs = np.array([point.log_weight for point in points])
+        # The largest weights are cut down (Ionides 2008), or a few points could be all there is.
+        logs = np.minimum(logs, np.logaddexp.reduce(logs) - np.log(len(logs)) / 2)
+        stats = [
+            self.recorded(self._recorder(points[i].state, found.log_evidence, found.price, rng))
+            for i in pick(np.tile(logs, (draws, 1)), rng)
+        ]
         return {name: np.array([[row[name] for row in stats]], float) for name in stats[0]}
 
     def _values(self, index: int, records: Iterator[Record]) -> Iterator[Value]:

@@ -64,6 +64,11 @@ class State:
     def is_sorted(self) -> bool:
         return bool(self.values) and self.order == list(range(self.n))
 
+    def chosen(self, entry: int, option: int) -> "State":
+        choices = self.choices.copy()
+        choices[entry] = option
+        return State(self.slots, choices, self.x)
+
 
 class _Places(NamedTuple):
     """For one listing of the states, where things lie in the model's own arrays."""
@@ -130,8 +135,7 @@ class Target:
         self.choice_columns = self._choices.columns
         self.options = self._choices.each_entry([n_options(rv) for rv in discrete]).astype(int)
         bounded = [_is_bounded(model, rv) for rv in (*continuous, *block.rows)]
-        self.bounded = self._values.each_entry(bounded)[: self.n_values].astype(bool)
-        """Whether a value is the logit of a variable's place between two bounds."""
+        self._bounded = self._values.each_entry(bounded)[: self.n_values].astype(bool)
         self._n_vectors = sum(rv.ndim == 1 for rv in block.rows)
         self._n_matrices = len(block.rows) - self._n_vectors
         self._owns = [
@@ -140,8 +144,17 @@ class Target:
         ]
         unused = [np.eye(length).ravel() if rv.ndim == 2 else np.zeros(length) for rv in block.rows]
         self._unused_rows = np.concatenate([[], *unused])
+        self.counts = range(1, length + 1)
         if self.count is None:
-            self.fixed_count = int(parameters(block.likelihoods[0])[0].eval(mode="FAST_COMPILE"))
+            fixed = int(parameters(block.likelihoods[0])[0].eval(mode="FAST_COMPILE"))
+            self.counts = range(fixed, fixed + 1)
+        self._used = {
+            n: (
+                np.delete(np.arange(self.length(n)), self.columns[n:].ravel()),
+                np.delete(np.arange(len(self.options)), self.choice_columns[n:].ravel()),
+            )
+            for n in self.counts
+        }
         self._places: dict[tuple[int, ...], _Places] = {}
         self._point |= self._values.views() | self._choices.views()
         self.evaluations = 0
@@ -244,8 +257,10 @@ class Target:
 
         A ``likelihood`` stands in for the true ones.
         """
-        (places, logs), n = self._load(state), state.n
         failed = State(state.slots, state.choices, state.x)
+        if not np.isfinite(state.x.sum()):
+            return failed
+        (places, logs), n = self._load(state), state.n
         log_density, [outputs, *by_link] = self._factors(self._point)
         if not (log_density > -np.inf and logs.min(initial=0) > _SMALLEST_LOG):
             return failed
@@ -290,15 +305,29 @@ class Target:
         self._load(state)
         return self._factors(self._point)[0]
 
+    def factor_slopes(self, state: State) -> np.ndarray:
+        """Its gradient for the continuous values."""
+        places = self._load(state)[0]
+        return self._factors.pullback(self._point, None)[places.x]
+
     def prior(self, state: State, gradient: bool = False) -> State:
         """The state, evaluated without the likelihoods."""
         return self.evaluate(state, gradient, lambda index, value: (0.0, None))
 
-    def in_use(self, state: State) -> np.ndarray:
-        """Which coordinates belong to no unused component."""
-        used = np.ones(len(state.x), bool)
-        used[self.columns[state.n :]] = False
-        return used
+    def length(self, n: int) -> int:
+        """That of ``x``, with ``n`` states."""
+        return self.n_values + len(self._owns[n]) * (n - 1)
+
+    def used(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """The places in ``x`` and in the choices that belong to no unused slot."""
+        return self._used[n]
+
+    def unused(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.columns[n:].ravel(), self.choice_columns[n:].ravel()
+
+    def logits(self, n: int) -> np.ndarray:
+        """Which coordinates are the logit of a variable's place between two bounds."""
+        return np.append(self._bounded, np.zeros(self.length(n) - self.n_values, bool))
 
     def active(self, state: State) -> np.ndarray:
         """Which coordinates the likelihoods or the HDP read. The others have only their priors."""
@@ -311,7 +340,7 @@ class Target:
             slope = rng.normal(size=len(data.coefficients(value))) * data.read(value)
             cotangents[0][at] = data.linearized(value, slope)[1]
         moved = self._factors.pullback(self._point, cotangents).copy()
-        still = self._factors.pullback(self._point, [0 * x for x in cotangents])
+        still = self._factors.pullback(self._point, None)
         read = ~np.isclose(moved, still, rtol=1e-12, atol=0)[places.x]
         return np.append(read, np.ones(len(state.x) - self.n_values, bool))
 
@@ -320,7 +349,7 @@ class Target:
         self._point.update({name: np.asarray(point[name]) for name in self._others})
 
     def from_point(self, point: Point) -> State:
-        n = self.fixed_count if self.count is None else int(point[self.count.name])
+        n = self.counts[0] if self.count is None else int(point[self.count.name])
         n, buffer = min(max(n, 1), self.max_states), self._values.read(point)
         slots = tuple(range(n))
         logs = np.log(np.maximum(buffer[self._places_of(slots).rows], np.exp(_SMALLEST_LOG + 1)))
