@@ -18,15 +18,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from nobias_ppl.tracks.readers.calibrate import Calibration, file_interval
+    from nobias_ppl.tracks.readers.parsed_file import Reading
     from nobias_ppl.tracks.readers.read_tracks import read_spots
     from nobias_ppl.tracks.readers.scales import stated_unit
-    from nobias_ppl.tracks.readers.tables import Reading
 
     keywords = track_keywords(args)
     Calibration(
         **{f.name: keywords[f.name] for f in fields(Calibration) if f.name in keywords}
     ).check()
-    reading = Reading(args.columns, worksheet=args.worksheet)
+    reading = Reading(
+        args.columns,
+        worksheet=args.worksheet,
+        channel=args.channel,
+        frame_interval=args.frame_interval,
+        keep_filled=args.keep_filled or args.localization_error == 0,
+    )
     spots, _ = read_spots(args.file, reading, str(args.file))
     interval, why_not = file_interval(spots)
     notes = list(spots.notes)

@@ -8,7 +8,7 @@ def add_matrix_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("matrix").add_argument
     add(
         "--scale",
-        choices=("linear", "log2", "counts"),
+        choices=("linear", "log2", "log10", "counts"),
         help="what the values are (default: counts if whole, else linear; logs must be declared)",
     )
     add("--layer", metavar="NAME", help="in an h5ad file, 'raw' or a layer to read instead of X")

@@ -35,6 +35,9 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
         type=whole_number(1),
         help="draws a chain (default: go on until the chains converge, or to a cap)",
     )
+    sampling.add_argument(
+        "--max-draws", type=whole_number(1), metavar="N", help="that cap on the draws a chain"
+    )
     sampling.add_argument("--tune", type=whole_number(0), help="warm-up draws a chain")
     sampling.add_argument(
         "--cores", type=whole_number(1), help="processes (default: one a chain, if there are cores)"
@@ -44,13 +47,18 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     )
     output = parser.add_argument_group("output")
     output.add_argument("--no-report", action="store_true", help="skip the report and figures")
-    output.add_argument("--resume", action="store_true", help="go on with an interrupted run")
+    output.add_argument(
+        "--resume",
+        action="store_true",
+        help="go on with an interrupted run, or make a finished one longer",
+    )
     output.add_argument("--overwrite", action="store_true", help="replace an earlier result")
 
 
 def sampling_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The sampling keywords that change the result."""
-    return {"draws": args.draws, "tune": args.tune, "chains": args.chains, "random_seed": args.seed}
+    lengths = {name: getattr(args, name) for name in ("draws", "max_draws", "tune", "chains")}
+    return lengths | {"random_seed": args.seed}
 
 
 def sampling_keywords(args: argparse.Namespace) -> dict[str, Any]:

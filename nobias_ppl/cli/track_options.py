@@ -17,7 +17,11 @@ _KEYWORDS = (
     "frames",
     "mask",
     "mask_pixel_size",
+    "channel",
+    "slice_spacing",
     "keep_drift",
+    "remove_drift",
+    "keep_filled",
 )
 _UNITS = ("um", "nm", "mm", "m", "px")
 
@@ -60,15 +64,20 @@ def add_track_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--worksheet", metavar="NAME", help="the worksheet to read, if several hold tracks")
     add("--z-unit", choices=_UNITS, help="unit of z, if it is not that of x and y")
+    add("--slice-spacing", type=float, metavar="UM", help="µm between z slices, if z counts them")
+    add("--channel", metavar="NAME", help="the channel to read, if the file has several")
     add("--frames", type=frame_range, metavar="FIRST:LAST", help="keep these frames, ends included")
     add("--mask", metavar="TIFF", help="keep the spots where this label image is not 0")
     add(
         "--mask-pixel-size",
         type=float,
         metavar="UM",
-        help="µm a pixel of the mask (default: the tracks' pixel size, or else the image's own)",
+        help="µm a pixel of the mask (default: the image's own, or else the tracks' pixel size)",
     )
-    add("--keep-drift", action="store_true", help="do not remove a drift that the tracks share")
+    add("--keep-filled", action="store_true", help="keep spots that look made up to close gaps")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--keep-drift", action="store_true", help="a motion that the tracks share is their own")
+    add("--remove-drift", action="store_true", help="a motion that the tracks share is the stage's")
 
 
 def track_keywords(args: argparse.Namespace) -> dict[str, Any]:

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.files.source import Source
+from nobias_ppl.files.source import NoTableError, Source
 
 MISSING = (
     *("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>"),
@@ -113,7 +113,7 @@ def find_layout(source: Source, skip: int = 0) -> Layout:
     layouts = [_split(source, lines, separator, skip) for separator in _SEPARATORS]
     scores = [_regular_rows(layout.rows) for layout in layouts]
     if max(scores) == 0:
-        raise InputError(
+        raise NoTableError(
             f"{source.path}: holds no rows of numbers in columns. Give a table with a header "
             "and data, separated by commas, semicolons, tabs or spaces."
         )
@@ -188,6 +188,29 @@ def parse_numbers(column: pd.Series, decimal: str) -> np.ndarray:
     cells = column.astype(object).fillna("").astype(str).str.strip()
     plain = cells.where(parsed, _plain_spelling(cells, decimal))
     return pd.to_numeric(plain, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def typed_numbers(column: pd.Series, where: str) -> np.ndarray:
+    """A short column of text as float64, with NaN for each cell that holds no number.
+
+    Its own cells must show whether the mark in a cell such as 1,000 is a decimal one.
+    """
+    marks = {",": _COMMA_DECIMAL, ".": _POINT_DECIMAL}
+    for mark, other in (",.", ".,"):
+        decimal = column[column.str.fullmatch(marks[mark])]
+        if not decimal.str.fullmatch(_is_grouped(re.escape(mark))).all():
+            return parse_numbers(column, mark)
+        if column.str.fullmatch(rf"[-+−]?\d+(\{mark}\d{{3}}){{2,}}").any():
+            return parse_numbers(column, other)
+    numbers = column.map(is_number).all()
+    # No program writes 1.500 beside 2, but any writes 1.125 so.
+    bare = column.str.fullmatch(r"[-+−]?\d+").any()
+    for cell in column[column.str.contains(r",|\.\d\d0$" if bare else ",") & numbers]:
+        raise InputError(
+            f"{where} the mark in {cell!r} could stand for decimals or thousands. Write numbers "
+            "without thousands separators, as in 1000 or 1.5."
+        )
+    return parse_numbers(column, ".")
 
 
 def to_numbers(column: pd.Series, decimal: str, where: str, row_word: str = "line") -> np.ndarray:

@@ -47,11 +47,13 @@ class ResultFolder:
         request: the input's checksum and every option that changes the result, as JSON values.
         tables: names of the CSV files that the run will write.
         overwrite: replace an earlier result, and drop its checkpoint unless ``resume`` is set.
-        resume: go on from the checkpoint, or accept a finished result of the same request.
+        resume: go on from the checkpoint, or accept a finished result of the same request. One
+            that differs only in having fewer draws is replaced.
 
     Attributes:
         finished: the folder holds the whole result of this request, so there is nothing to do.
         damaged: the files of that result which are absent or cut short. ``save`` replaces it.
+        earlier_seed: the seed of the shorter run that this one replaces, if it does.
         checkpoint: the file to hand to the sampler.
 
     Raises:
@@ -72,6 +74,7 @@ class ResultFolder:
         self.checkpoint = self.path / CHECKPOINT
         self.overwrite = overwrite
         self.damaged: list[str] = []
+        self.earlier_seed: int | None = None
         with _writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             self._claim: Claim | None = claim(self.path)
@@ -96,7 +99,10 @@ class ResultFolder:
         _finish_moves(self.path)
         earlier = _our_summary(self.path)
         replacing = self.overwrite and self.checkpoint.exists()
-        if resume and earlier.get("request") == self.request and not replacing:
+        changed = _changes(earlier.get("request", {}), self.request)
+        if resume and changed and all(self._is_longer(earlier, name) for name in changed):
+            self.overwrite, self.earlier_seed = True, earlier.get("seed")
+        elif resume and earlier and not changed and not replacing:
             self.damaged = _damaged_files(self.path, earlier)
             if not self.damaged:
                 return True
@@ -115,11 +121,24 @@ class ResultFolder:
             self.checkpoint.unlink(missing_ok=True)
         return False
 
+    def _is_longer(self, earlier: dict[str, Any], name: str) -> bool:
+        """Whether this setting asks for more draws than the earlier run made, or was allowed."""
+        if name not in ("draws", "max_draws") or "request" not in earlier:
+            return False
+        before, now = earlier["request"].get(name), self.request.get(name)
+        if now is None:  # The run then goes on until it converges, or to its own cap.
+            return not earlier.get("converged", True)
+        if before is None and name == "draws":
+            with suppress(InputError, KeyError):
+                before = load_result(self.path)[0]["posterior"].sizes["draw"]
+        elif before is None and earlier.get("converged"):
+            before = earlier.get("settings", {}).get(name)
+        return now > (before or 0)
+
     def _occupied(self, earlier: dict[str, Any], resume: bool = False) -> str:
         cause = "a result"
         if resume:
-            old = earlier.get("request", {})
-            changed = [name for name, value in self.request.items() if old.get(name) != value]
+            changed = _changes(earlier.get("request", {}), self.request)
             cause = f"a result from other input or settings ({', '.join(changed)})"
         return (
             f"{self.path} already holds {cause}. "
@@ -166,6 +185,15 @@ class ResultFolder:
             stored = _commit(self.path, stored)
             self.checkpoint.unlink(missing_ok=True)
         return stored
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """The settings that differ. One that a request lacks counts as not given."""
+
+    def given(request: Mapping[str, Any], name: str) -> Any:
+        return None if request.get(name) is False else request.get(name)
+
+    return [name for name in {**new, **old} if given(old, name) != given(new, name)]
 
 
 def provenance(idata: xr.DataTree | None) -> dict[str, Any]:

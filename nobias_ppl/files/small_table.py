@@ -3,14 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.files.source import Source, open_source
+from nobias_ppl.files.source import NoTableError, Source, open_source
 from nobias_ppl.files.workbook import is_workbook, read_workbook
 
 MAX_BYTES = 4 * 2**20
@@ -21,6 +22,26 @@ def plain_name(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading).lower()
 
 
+def group_names(cells: Iterable[str], where: str) -> list[str]:
+    """The cells of a column of groups, in which spaces that look alike, or 1.0 and 1, are one.
+
+    Args:
+        where: begins a message, such as ``"sheet.csv: the conditions"``.
+    """
+    names = [re.sub(r"^(\d+)[.,]0$", r"\1", " ".join(cell.split())) for cell in cells]
+    spellings: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        if re.fullmatch(r"#[A-Z/0]+[!?]|#N/A", name):
+            raise InputError(f"{where} include {name}, a spreadsheet's error. Correct that cell.")
+        alike = re.sub("[\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
+        if (first := spellings.setdefault(alike, name)) != name:
+            raise InputError(
+                f"{where} {first!r} and {name!r} differ only in letter case, or in signs that look "
+                "alike. Spell them alike, or give them different names."
+            )
+    return names
+
+
 def read_small_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
     """Read delimited text or a workbook, from the first row that names the required columns.
 
@@ -29,13 +50,13 @@ def read_small_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
         are named as in ``required``, whatever their case in the file, and the others as written.
     """
     source, parse = open_source(path), partial(_parse, required=required)
-    return read_workbook(source, parse, None) if is_workbook(source) else parse(source)
+    return read_workbook(source, parse, None)[0] if is_workbook(source) else parse(source)
 
 
 def _parse(source: Source, required: Sequence[str]) -> pd.DataFrame:
     columns = f"the column{'s' * (len(required) > 1)} {' and '.join(required)}"
     if source.size > MAX_BYTES or b"\0" in source.head:
-        raise InputError(
+        raise NoTableError(
             f"{source.path}: is neither a workbook nor UTF-8 text of under 4 MiB. "
             f"Save a table with {columns} as CSV (UTF-8)."
         )
@@ -54,7 +75,7 @@ def _parse(source: Source, required: Sequence[str]) -> pd.DataFrame:
                 found.append((header, rows[index + 1 :], separator))
                 break
     if not found:
-        raise InputError(
+        raise NoTableError(
             f"{source.path}: has no header with {columns}. "
             f"Start it with the line {','.join(required)}."
         )

@@ -20,6 +20,10 @@ _ALWAYS_ALLOWED_BYTES = 64 * 2**20
 _BLOCK_BYTES = 4 * 2**20
 
 
+class NoTableError(InputError):
+    """The text is not the kind of table that was sought. Any other error is a fault in one."""
+
+
 @dataclass(frozen=True)
 class Source:
     """A file that exists, is whole if gzipped, and is within the limits.

@@ -3,13 +3,27 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 AXES = ("x", "y", "z")
 _SETTINGS = ("frame_interval", "exposure", "localization_error", "notes", "warnings", "checksum")
+
+
+class Origin(NamedTuple):
+    """How a tracker counts. The default is the way of NumPy and napari.
+
+    Attributes:
+        frame: the number of the movie's first frame.
+        pixel: x and y at the centre of the top left pixel, in pixels.
+        x_is_row: x runs down the image, and y across it.
+    """
+
+    frame: int = 0
+    pixel: float = 0.0
+    x_is_row: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +46,7 @@ class Tracks:
         covariates: for each column that was asked for, (points,) its floats, or else its text.
         file_scale: (tracks, dims) µm for each unit of the track's file. 1 if None.
         drift: (points, dims) the stage drift in µm that was subtracted, if any was.
+        origins: for each of ``files`` that does not count as NumPy does, how it counts.
     """
 
     positions: np.ndarray
@@ -49,6 +64,7 @@ class Tracks:
     covariates: dict[str, np.ndarray] = field(default_factory=dict)
     file_scale: np.ndarray | None = None
     drift: np.ndarray | None = None
+    origins: dict[str, Origin] = field(default_factory=dict)
 
     @property
     def dims(self) -> int:
@@ -113,6 +129,7 @@ class Tracks:
             variables[f"covariate_{number}"] = (("point",), values)
         settings = {name: getattr(self, name) for name in _SETTINGS}
         settings["covariates"] = list(self.covariates)
+        settings |= {"origins": self.origins} if self.origins else {}
         return xr.Dataset(variables, attrs={"settings": json.dumps(settings)})
 
     @classmethod
@@ -126,4 +143,5 @@ class Tracks:
             name: arrays.pop(f"covariate_{number}")
             for number, name in enumerate(settings.get("covariates", ()))
         }
+        settings["origins"] = {file: Origin(*a) for file, a in settings.get("origins", {}).items()}
         return cls(**arrays, **settings)

@@ -38,7 +38,8 @@ def fit_to_folder(
 
     Args:
         classify: also give each state the classifier's type of diffusion.
-        overwrite, resume: replace an earlier result, and go on with an unfinished run.
+        overwrite, resume: replace an earlier result, and go on with an unfinished run, or with a
+            finished one if more draws are asked for.
         request: further settings to record, which a resumed run must repeat.
         log: takes each line that says what was read.
         options: those of ``fit_tracks``.
@@ -57,6 +58,8 @@ def fit_to_folder(
 
         from nobias_ppl.tracks.fit import fit_tracks
 
+        if options.get("random_seed") is None:
+            options["random_seed"] = folder.earlier_seed  # so that its draws come first again
         idata = fit_tracks(tracks, checkpoint=folder.checkpoint, **options)
         return save_fit(folder, idata, report=report)
 
@@ -67,6 +70,8 @@ def claim_folder(
     """Check all that can be checked before sampling."""
     check_focal_depth(request.get("focal_depth"))
     check_slow_below(request.get("slow_below", SLOW_BELOW))
+    if request.get("mask") is not None:
+        request = request | {"spots_in_mask": tracks.fingerprint()}  # The image may be edited.
     return ResultFolder(
         path,
         request | {"input_checksum": tracks.checksum},

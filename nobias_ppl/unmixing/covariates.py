@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.files.small_table import read_small_table
+from nobias_ppl.files.delimited import typed_numbers
+from nobias_ppl.files.small_table import group_names, read_small_table
 
 _MISSING = ("", "na", "nan", "n/a", "#n/a")
 
@@ -53,10 +54,13 @@ def _covariate(column: pd.Series, samples: list[str], source: str) -> Covariate:
     name = str(column.name)
     if (blank := column.str.lower().isin(_MISSING)).any():
         raise InputError(f"{source}: {name} is missing for {blank.idxmax()!r}. Fill it in.")
+    column = pd.Series(group_names(column, f"{source}: in {name}, the levels"), column.index)
+    numbers = pd.Series(typed_numbers(column, f"{source}: in {name},"), column.index)
+    if np.isfinite(numbers).all():
+        column = column.groupby(numbers).transform("first")
     levels = list(column.unique())
     if len(levels) == 1:
         raise InputError(f"{source}: {name} is {levels[0]!r} for every sample. Choose another.")
-    numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
     if np.isfinite(numbers).all():
         if len(levels) > 2:
             return Covariate(name, numbers[samples].to_numpy(float), ())

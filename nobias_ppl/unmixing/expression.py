@@ -9,7 +9,8 @@ import pandas as pd
 
 from nobias_ppl.errors import InputError
 
-SCALES = ("linear", "log2", "counts")
+SCALES = ("linear", "log2", "log10", "counts")
+_BASES = {"log2": 2.0, "log10": 10.0}
 MAX_SAMPLES = 5_000
 MAX_VALUES = 200_000_000
 
@@ -96,14 +97,28 @@ def as_expression(
     if scale is None:
         scale = _guess_scale(source, values)
         notes += (f"No scale was given, and the values were taken for {scale}.",)
-    if scale == "log2":
-        if values.max() > 64:
+        totals = values.sum(axis=0)
+        if scale == "linear" and totals.max() > 2 * totals.min() > 0:
+            warnings += (
+                f"The samples' totals differ up to {totals.max() / totals.min():.1f}-fold, and "
+                "were not normalised. If these are estimated counts, as from Salmon, kallisto or "
+                "RSEM, give --scale counts. If they are normalised, --scale linear silences this.",
+            )
+    if base := _BASES.get(scale):
+        if values.max() * np.log2(base) > 64:
             raise InputError(
-                f"{source}: reaches {values.max():.3g}, too high for log2 values. "
+                f"{source}: reaches {values.max():.3g}, too high for {scale} values. "
                 "Give --scale linear or --scale counts."
             )
-        values = np.exp2(values)
-        notes += ("The log2 values were unmixed on the linear scale, as 2 to their power.",)
+        if scale == "log2" and values.max() < 7:
+            warnings += (
+                f"The values reach only {values.max():.3g}, which is low for log2 of expression. "
+                "If they are log10 values, give --scale log10.",
+            )
+        values = base**values
+        notes += (
+            f"The {scale} values were unmixed on the linear scale, as {base:g} to their power.",
+        )
     depth = None
     if scale == "counts":
         depth = values.sum(axis=0)
@@ -142,12 +157,12 @@ def _check_signs(
     total = values.sum(axis=1)
     below, above = -negative.sum(), total.sum() - negative.sum()
     centred = np.median(np.abs(total)) < 0.1 * np.median(np.abs(values).sum(axis=1))
-    if centred or (scale != "log2" and below > 0.25 * above):
+    if centred or (scale not in _BASES and below > 0.25 * above):
         raise InputError(
             f"{source}: {negative.size / values.size:.0%} of the values are negative, so they look "
             "z-scored, centred or like log ratios. Unmixing needs the expression from before that."
         )
-    if scale == "log2":
+    if scale in _BASES:
         return ()
     found = f"has negative values ({negative.size:,}, down to {negative.min():.3g})"
     if scale == "counts":
@@ -164,12 +179,17 @@ def _guess_scale(source: str, values: np.ndarray) -> str:
     if values.min() >= 0 and (values == np.rint(values)).all():
         return "counts"
     # Linear expression is carried by its few highest genes. Logs are low and level.
-    means = np.sort(values.mean(axis=1))
+    means, totals = np.sort(values.mean(axis=1)), values.sum(axis=0)
     top_share = means[-max(1, len(means) // 100) :].mean() / means[means > 0].mean() / 100
-    if 3 < values.max() < 32 and top_share < 0.2:
+    normalised = len(totals) > 2 and np.ptp(totals) < 1e-4 * totals.mean() and totals[0] <= 100.01
+    if 1 < values.max() < 32 and top_share < 0.2 and not normalised:
         raise InputError(
             f"{source}: the values reach only {values.max():.3g}, so they look logged, and mixing "
-            "is linear. Give --scale log2 if they are log2 values, or --scale linear if they are "
-            "not logs (in Python, scale=). Convert other logs first."
+            "is linear. Give --scale log2 or --scale log10 if they are such logs, or --scale "
+            "linear if they are not logs (in Python, scale=). Convert other logs first."
         )
+    # Estimated counts are whole for each gene that shares no reads. Rounding makes a tenth so.
+    low = values[(values > 0) & (values < 100)]
+    if values.min() >= 0 and len(low) >= 100 and (low % 1 == 0).mean() > 1 / 3:
+        return "counts"
     return "linear"

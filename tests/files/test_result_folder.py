@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import json
 import os
 import resource
@@ -6,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,8 @@ from nobias_ppl.errors import InputError
 from nobias_ppl.files.claim import LOCK
 from nobias_ppl.files.csv_output import write_csv
 from nobias_ppl.files.result_folder import ResultFolder, load_result, load_summary, replace_report
+from nobias_ppl.tracks.fit_folder import claim_folder
+from nobias_ppl.tracks.readers.read_tracks import read_tracks
 
 REQUEST = {"input_checksum": "abc", "model": "camera"}
 
@@ -234,3 +238,66 @@ def test_names_stay_text_and_ordinary_ids_stay_as_they_are(tmp_path):
     assert list(back["'=name"]) == [f"'{name}" for name in formulas] + ordinary
     assert (back["x"] == -1).all()
     assert table.iloc[0, 0] == "=1+1"
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "runs"),
+    [
+        ({"draws": 5}, {"draws": 9}, True),
+        ({"draws": 5}, {"draws": 4}, False),
+        ({"draws": None}, {"draws": 9}, True),
+        ({"draws": None}, {"draws": 4}, False),
+        ({"max_draws": 5}, {"max_draws": 9}, True),
+        ({}, {"max_draws": 9}, True),
+        ({"draws": 5}, {"draws": 9, "model": "paper"}, False),
+    ],
+)
+def test_resume_with_more_draws_replaces_a_finished_result(tmp_path, before, now, runs):
+    ResultFolder(tmp_path, REQUEST | before).save({"D": 1}, idata=posterior(draws=5))
+    if not runs:
+        with pytest.raises(InputError, match="other input or settings"):
+            ResultFolder(tmp_path, REQUEST | now, resume=True)
+        return
+    folder = ResultFolder(tmp_path, REQUEST | now, resume=True)
+    assert (folder.finished, folder.earlier_seed, load_summary(tmp_path)["D"]) == (False, 7, 1)
+    folder.save({"D": 2}, idata=posterior(draws=9))
+    assert load_summary(tmp_path)["D"] == 2
+    assert ResultFolder(tmp_path, REQUEST | now, resume=True).finished
+
+
+def test_an_option_that_is_not_given_changes_no_request(tmp_path):
+    save(tmp_path)
+    assert ResultFolder(tmp_path, REQUEST | {"channel": None, "flag": False}, resume=True).finished
+    with pytest.raises(InputError, match="exposure"):
+        ResultFolder(tmp_path, REQUEST | {"exposure": 0}, resume=True)
+
+
+def test_resume_notices_an_edited_mask(tmp_path):
+    case = Path(__file__).parents[1] / "cases/resume_ignores_edited_mask"
+    options = {"unit": "um", "frame_interval": 0.02, "mask_pixel_size": 0.16}
+
+    def resume(image):
+        tracks = read_tracks(case / "tracks.csv", mask=case / image, **options)
+        request = options | {"mask": "mask.tif"}
+        return claim_folder(tmp_path, tracks, request, overwrite=False, resume=True)
+
+    resume("mask_old.tif").save({})
+    assert resume("mask_old.tif").finished
+    with pytest.raises(InputError, match="other input.*mask"):
+        resume("mask_new.tif")
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_without_locks_a_marker_holds_the_folder_until_it_is_stale(tmp_path, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr("nobias_ppl.files.claim._PATIENCE_SECONDS", 0)
+    (tmp_path / LOCK).write_text("4242\nnode-b\n1\n")
+    with pytest.raises(InputError, match=f"{LOCK} of process 4242 on node-b.*delete"):
+        save(tmp_path)
+    os.utime(tmp_path / LOCK, (1e9, 1e9))
+    with ResultFolder(tmp_path, REQUEST), ThreadPoolExecutor() as other:
+        assert "in use" in str(other.submit(save, tmp_path).exception())
+    assert save(tmp_path)["output_files"] == sorted(contents(tmp_path))

@@ -12,7 +12,7 @@ from typing import Any
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.files.delimited import MISSING
-from nobias_ppl.files.small_table import plain_name, read_small_table
+from nobias_ppl.files.small_table import group_names, plain_name, read_small_table
 from nobias_ppl.tracks.readers.columns import split_name
 from nobias_ppl.tracks.readers.units import MICROMETRES, SECONDS, parse_unit
 
@@ -24,8 +24,9 @@ _QUANTITIES = {
     "localization_error": MICROMETRES,
     "focal_depth": MICROMETRES,
     "mask_pixel_size": MICROMETRES,
+    "slice_spacing": MICROMETRES,
 }
-_COLUMNS = ("file", "condition", "replicate", "unit", "mask", *_QUANTITIES)
+_COLUMNS = ("file", "condition", "replicate", "unit", "mask", "channel", *_QUANTITIES)
 _SPELLINGS = {plain_name(name): name for name in _COLUMNS} | {
     "units": "unit",
     "replicates": "replicate",
@@ -42,6 +43,7 @@ _HINTS = {
     "localization_error": r"loc.*(err|prec).*|sigma",
     "focal_depth": r"dz|focal.*|depthof.*",
     "mask": r".*mask.*",
+    "slice_spacing": r"(z|slice)(step|spacing|distance)(size)?",
 }
 
 
@@ -96,6 +98,8 @@ def read_sample_sheet(path: str | Path) -> list[SheetRow]:
     """Read a text or Excel sheet. Paths are relative to its folder, or else to the current one."""
     table = read_small_table(path, required=("file", "condition"))
     known = _known_columns(path, list(table.columns))
+    for name in known.keys() & {"condition", "replicate"}:
+        table[known[name]] = group_names(table[known[name]], f"{path}: the {name}s")
     rows = []
     repeats: Counter[str] = Counter()
     for line, record in table.iterrows():
@@ -104,9 +108,6 @@ def read_sample_sheet(path: str | Path) -> list[SheetRow]:
             if not cells[column]:
                 raise InputError(f"{path}: line {line} has no {column}. Fill it in, or delete it.")
         file, condition, replicate = (cells.pop(name, "") for name in _COLUMNS[:3])
-        # Spaces that look alike, and 1 beside 1.0, must not split a group.
-        condition, replicate = " ".join(condition.split()), " ".join(replicate.split())
-        replicate = re.sub(r"^(\d+)[.,]0$", r"\1", replicate)
         overrides = {
             name: _setting(name, known[name], cell, Path(path), line)
             for name, cell in cells.items()
@@ -119,15 +120,6 @@ def read_sample_sheet(path: str | Path) -> list[SheetRow]:
         rows.append(SheetRow(file, found, condition, replicate or None, name, overrides, extra))
     if not rows:
         raise InputError(f"{path}: lists no files. Add a row for each cell.")
-    spellings: dict[str, str] = {}
-    for row in rows:
-        if (
-            first := spellings.setdefault(row.condition.casefold(), row.condition)
-        ) != row.condition:
-            raise InputError(
-                f"{path}: the conditions {first!r} and {row.condition!r} differ only in letter "
-                "case. Spell them alike, or give them different names."
-            )
     return rows
 
 
@@ -161,6 +153,8 @@ def _setting(name: str, heading: str, cell: str, sheet: Path, line: object) -> s
     where = f"{sheet}: line {line} has {cell[:40]!r} as its {name}"
     if name == "mask":
         return str(_locate(cell, sheet))
+    if name == "channel":
+        return cell
     if name == "unit":
         if (unit := parse_unit(cell)) is None or unit not in (*MICROMETRES, "px"):
             raise InputError(f"{where}. Give um, nm, mm, m or px.")
@@ -169,6 +163,10 @@ def _setting(name: str, heading: str, cell: str, sheet: Path, line: object) -> s
         return "none"
     scales = _QUANTITIES[name]
     if found := re.fullmatch(r"\+?((?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*(\D*)", cell):
+        if re.fullmatch(r"[1-9]\d{0,2},\d00", found[1]):
+            raise InputError(
+                f"{where}, whose comma could mark decimals or thousands. Write 1000 or 1.0."
+            )
         unit = parse_unit(found[2]) or found[2] or split_name(heading)[1]
         value = float(found[1].replace(",", ".")) * (scales.get(unit, math.nan) if unit else 1)
         if 0 < value < math.inf or (value == 0 and name in ("exposure", "localization_error")):

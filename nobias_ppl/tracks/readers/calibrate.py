@@ -7,10 +7,10 @@ from numbers import Real
 import numpy as np
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.tracks.data import AXES, Tracks
+from nobias_ppl.tracks.data import AXES, Origin, Tracks
 from nobias_ppl.tracks.readers.parsed_file import count
 from nobias_ppl.tracks.readers.plausibility import suspect_units
-from nobias_ppl.tracks.readers.scales import Scales, find_scales
+from nobias_ppl.tracks.readers.scales import Scales, find_scales, stated_unit
 from nobias_ppl.tracks.readers.split_tracks import cut_at_forks, name_parts
 from nobias_ppl.tracks.readers.spots import Spots
 from nobias_ppl.tracks.readers.units import MICROMETRES, SECONDS, parse_unit
@@ -28,6 +28,7 @@ class Calibration:
     dims: int
     z_unit: str | None = None
     mask_pixel_size: float | None = None
+    slice_spacing: float | None = None
     keep_file_units: bool = False
 
     def check(self) -> None:
@@ -35,6 +36,7 @@ class Calibration:
             ("frame_interval", "seconds", False),
             ("pixel_size", "µm", False),
             ("mask_pixel_size", "µm", False),
+            ("slice_spacing", "µm", False),
             ("exposure", "seconds", True),
             ("localization_error", "µm", True),
         ):
@@ -49,6 +51,11 @@ class Calibration:
         for option, given in (("--unit", self.unit), ("--z-unit", self.z_unit)):
             if given is not None and parse_unit(given) not in (*MICROMETRES, "px"):
                 raise InputError(f"{option} is {given!r}. Give um, nm, mm, m or px.")
+        if self.slice_spacing is not None and parse_unit(self.z_unit) not in (None, "px"):
+            raise InputError(
+                f"--slice-spacing says that z counts slices, but --z-unit is {self.z_unit}. "
+                "Give only one of them."
+            )
         if self.pixel_size is not None and parse_unit(self.unit) not in (None, "px"):
             raise InputError(
                 f"--pixel-size says that positions are in pixels, but --unit is {self.unit}. "
@@ -100,15 +107,10 @@ def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> 
         notes.append(f"Only {' and '.join(axes)} used; --dims {len(spots.axes)} adds {unused[-1]}.")
     scales, interval = _resolve(spots, options, notes)
     exposure = _exposure(spots, options, interval, notes)
-    z_unit = parse_unit(options.z_unit)
+    z_scale = _z_scale(spots, options, scales, notes) if "z" in axes else None
 
     def scale(column: str) -> float:
-        if z_unit is None or not column.startswith("z"):
-            return scales.of(column)
-        return (scales.pixel_size or math.nan) if z_unit == "px" else MICROMETRES[z_unit]
-
-    if math.isnan(scale(axes[-1])):
-        raise InputError(f"its {axes[-1]} is in pixels of unknown size. Give --pixel-size.")
+        return z_scale if z_scale and column.startswith("z") else scales.of(column)
 
     def in_micrometres(column: str) -> np.ndarray:
         return spots.table[column].to_numpy() * scale(column)
@@ -122,6 +124,12 @@ def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> 
         errors = _usable_errors(np.column_stack([in_micrometres(a) for a in columns]), notes)
 
     rows, starts, names = _paths(spots, np.isfinite(positions).all(axis=1), notes)
+    in_pixels = scales.pixel_size if scales.shown.startswith("pixels") else None
+    origin = spots.export.origin
+    origin = origin._replace(
+        frame=min(origin.frame, max(int(spots.table["frame"].min()), 0)),
+        pixel=origin.pixel if in_pixels else 0.0,
+    )
     tracks = Tracks(
         positions=positions[rows],
         frames=spots.table["frame"].to_numpy()[rows],
@@ -139,27 +147,47 @@ def calibrate(spots: Spots, options: Calibration, label: str, checksum: str) -> 
             for name, column in spots.export.covariates.items()
         },
         file_scale=np.tile([scale(axis) for axis in axes], (len(names), 1)),
+        origins={} if origin == Origin() else {label: origin},
     )
-    in_pixels = scales.pixel_size if scales.shown.startswith("pixels") else None
     warnings = (*scales.warnings, *suspect_units(tracks, scales.shown, in_pixels))
-    if "z" in axes and not (options.z_unit or spots.export.units.get("z")):
-        warnings += _check_z(tracks, scales.shown)
+    if "z" in axes and not (z_scale or spots.export.units.get("z")):
+        _check_z(tracks, scales.shown)
     movies = spots.table["field"].to_numpy()[rows] if "field" in spots.table else 0 * rows
     return Calibrated(replace(tracks, warnings=warnings), movies, scales.pixel_size)
 
 
-def _check_z(tracks: Tracks, unit: str) -> tuple[str, ...]:
-    """z was read in the unit of x. Programs that give x in pixels often give z in nm or µm."""
+def _z_scale(spots: Spots, options: Calibration, scales: Scales, notes: list[str]) -> float | None:
+    """µm for each unit of z, if an option gives it. Slices are rarely a pixel apart."""
+    given, stated = parse_unit(options.z_unit), spots.export.units.get("z")
+    if given in MICROMETRES:
+        return MICROMETRES[given]
+    if options.slice_spacing is not None and (given or stated not in MICROMETRES):
+        notes.append(f"z counts slices, which are {options.slice_spacing:g} µm apart.")
+        return options.slice_spacing
+    if given == "px" and scales.pixel_size:
+        return scales.pixel_size
+    in_pixels = scales.shown.startswith("pixels") and stated_unit(spots.export) in (None, "px")
+    if "px" in (given, stated) or (in_pixels and stated is None):
+        raise InputError(
+            "its z is in slices or pixels of unknown depth, or in no stated unit. Give the "
+            "distance between slices with --slice-spacing UM, or give --z-unit um or nm, or "
+            "--z-unit px if a step in z is as long as --pixel-size."
+        )
+    if options.slice_spacing is not None:
+        notes.append("The file gives the unit of z, so --slice-spacing does not rescale it.")
+    return None
+
+
+def _check_z(tracks: Tracks, unit: str) -> None:
+    """z was read in the unit of x, for want of its own."""
     steps = np.abs(np.diff(tracks.positions, axis=0)[tracks.steps])
     if len(steps) < 5 or not (steps[:, :2].any() and steps[:, 2].any()):
-        return ()
-    ratio = steps[:, 2].mean() / steps[:, :2].mean()
-    cause = f"z has no stated unit, and in {unit} its steps are {ratio:.3g} times those in x and y"
-    remedy = "Give the unit of z with --z-unit um, nm or px."
-    if not 1 / 100 < ratio < 20:
-        raise InputError(f"{cause}. {remedy}")
-    suspect = unit.startswith("pixels") and ratio < 1 / 3
-    return (f"The unit of z is suspect: {cause}. {remedy}",) if suspect else ()
+        return
+    if not 1 / 100 < (ratio := steps[:, 2].mean() / steps[:, :2].mean()) < 20:
+        raise InputError(
+            f"z has no stated unit, and in {unit} its steps are {ratio:.3g} times those in x and "
+            "y. Give the unit of z with --z-unit um or nm, or give --slice-spacing UM."
+        )
 
 
 def _float(value: float | None) -> float | None:

@@ -20,7 +20,8 @@ def _coordinate(axis: str) -> str:
 def _error(axis: str, index: int) -> str:
     # `sigma` is left out: in ThunderSTORM and PALMTracer it is the width of the spot.
     return (
-        f"{axis}err {axis}error ep{axis} locerrs{index} uncertainty{axis} {axis}precision lp{axis}"
+        f"{axis}err {axis}error ep{axis} locerrs{index} uncertainty{axis} {axis}precision lp{axis} "
+        f"{axis}locerror"
     )
 
 
@@ -41,6 +42,7 @@ _NAMES = {
     "error": "uncertaintyxy uncertainty ep locerr locerrs locerror localizationerror",
     "unit": "unit",
     "movie": "movie file filename filepath sourcefile video fov",
+    "channel": "channel ch chan channelid channelindex channelname channelno channelnumber",
 }
 ROLES = tuple(_NAMES)
 EXAMPLE = "--columns track=ID,frame=FRAME,x=X,y=Y"

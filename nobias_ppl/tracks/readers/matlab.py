@@ -11,12 +11,15 @@ import pandas as pd
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.files.source import Source
-from nobias_ppl.tracks.data import AXES
+from nobias_ppl.tracks.data import AXES, Origin
 from nobias_ppl.tracks.readers.columns import Columns, assign_roles, list_names
 from nobias_ppl.tracks.readers.mat_file import load_matlab
 from nobias_ppl.tracks.readers.parsed_file import Export
 
 type Variables = dict[str, Any]
+
+_FROM_ONE = Origin(frame=1, pixel=1)
+_ROW_FIRST = Origin(frame=1, pixel=1, x_is_row=True)
 
 
 def parse_matlab(source: Source, columns: Columns | None) -> Export:
@@ -37,15 +40,25 @@ def _parse(variables: Variables, columns: Columns | None) -> Export:
         ({"xy", "Frame"}, _spot_on),
         ({"tracksCoordAmpCG", "seqOfEvents"}, _u_track),
         ({"obs", "TrID"}, _nobias),
+        ({"t", "id", "pos"}, _minflux),
     ):
         structs = [name for name, value in variables.items() if fields <= _fields(value)]
         if structs:
             return parse(variables[_choose(structs, ("trackedPar", "tracksFinal", "data"))])
     matrices = [name for name, value in variables.items() if _is_matrix(value, columns=3)]
     if smaug := [name for name in ("trfile", "trackfile") if name in matrices]:
-        return _matrix("smaug_mat", variables[smaug[0]], columns or "track,frame,-,x,y")
+        return _matrix("smaug_mat", variables[smaug[0]], columns, "track,frame,-,x,y", _ROW_FIRST)
     if "tracks" in matrices and "fits" in variables:
-        return _matrix("small_labs_mat", variables["tracks"], columns or "frame,x,y,track")
+        return _matrix(
+            "small_labs_mat", variables["tracks"], columns, "frame,x,y,track", _ROW_FIRST
+        )
+    if any(
+        {"tid", "tim"} <= names for names in (set(variables), *map(_fields, variables.values()))
+    ):
+        raise InputError(
+            "is MINFLUX's export of every iteration. Export the final localizations as a table "
+            "with the columns tid, tim, x and y."
+        )
     if cells := [name for name, value in variables.items() if _is_cell_of_matrices(value)]:
         return _cells(variables, _choose(cells, ("finalTraj", "AllTracks", "x", "X")), columns)
     if matrices and columns:
@@ -110,7 +123,15 @@ def _spot_on(tracked: np.ndarray) -> Export:
             if not ids["track"].equals(table["track"]):
                 raise InputError(f"xy and {name} differ in length. Save the tracks again.")
             table[column] = values[:, 0]
-    return Export("spoton_mat", table, {"x": "um", "time": "s"})
+    return Export("spoton_mat", table, {"x": "um", "time": "s"}, origin=Origin(frame=1))
+
+
+def _minflux(struct: np.ndarray) -> Export:
+    """One struct with a row for each localization in ``id``, ``t`` and ``pos``."""
+    ids, times, positions = (_floats(struct[name].item()) for name in ("id", "t", "pos"))
+    table = pd.DataFrame({"track": ids.ravel(), "time": times.ravel()})
+    table[list(AXES[: positions.shape[1]])] = positions
+    return Export("minflux_mat", table, {"time": "s"})
 
 
 def _u_track(tracked: np.ndarray) -> Export:
@@ -131,7 +152,7 @@ def _u_track(tracked: np.ndarray) -> Export:
         total += len(offset)
     names = ["track", "frame", *AXES, *(f"{axis}_error" for axis in AXES)]
     table = pd.DataFrame(_stack(blocks)[1], columns=names)
-    return Export("utrack_mat", table, {"x": "px"}, edges=np.concatenate(edges))
+    return Export("utrack_mat", table, {"x": "px"}, edges=np.concatenate(edges), origin=_FROM_ONE)
 
 
 def _u_track_forks(events: np.ndarray, segment: np.ndarray, offset: np.ndarray) -> np.ndarray:
@@ -191,9 +212,22 @@ def _nobias_movie(data: Variables) -> Export:
     return Export("nobias_mat", table.assign(run=run), notes=[note])
 
 
-def _matrix(name: str, matrix: np.ndarray, columns: Columns, table: Any = None) -> Export:
-    """The columns of ``matrix`` by number, over those that ``table`` already has."""
-    roles = assign_roles((), matrix.shape[1], columns)
+def _matrix(
+    name: str,
+    matrix: np.ndarray,
+    columns: Columns | None,
+    usual: Columns = (),
+    origin: Origin | None = None,
+    table: Any = None,
+) -> Export:
+    """The columns of ``matrix`` by number, over those that ``table`` already has.
+
+    ``usual`` are the program's own roles, to which its ``origin`` refers.
+    """
+    roles = assign_roles((), matrix.shape[1], columns or usual)
+    origin = origin or Origin()
+    if origin.x_is_row and columns:
+        origin = origin._replace(x_is_row=roles.get("x", 0) < roles.get("y", 0))
     table = pd.DataFrame() if table is None else table
     has_frames = "frame" in roles or "time" in roles
     if "time" in roles and "frame" in table:
@@ -203,7 +237,7 @@ def _matrix(name: str, matrix: np.ndarray, columns: Columns, table: Any = None) 
     if not ({"track", "x"} <= set(table) and {"frame", "time"} & set(table)):
         raise InputError("--columns must give track, frame and x, like --columns x,y,frame,track.")
     used = ", ".join(f"{role} = {position + 1}" for role, position in roles.items())
-    return Export(name, table, has_frames=has_frames, notes=[f"Columns: {used}."])
+    return Export(name, table, has_frames=has_frames, notes=[f"Columns: {used}."], origin=origin)
 
 
 def _cells(variables: Variables, name: str, columns: Columns | None) -> Export:
@@ -212,16 +246,16 @@ def _cells(variables: Variables, name: str, columns: Columns | None) -> Export:
     changes = np.diff(rows, axis=0)[np.diff(table["track"]) == 0]
     rising = (changes > 0).all(axis=0)
     if columns:
-        export = _matrix("cells_mat", rows, columns, table)
+        export = _matrix("cells_mat", rows, columns, table=table)
     elif rows.shape[1] >= 4 and rising[1] and (rows[:, 1] % 1 == 0).all():
-        export = _matrix("nobias_mat", rows, "-,frame,y,x", table)
+        export = _matrix("nobias_mat", rows, "-,frame,y,x", origin=_FROM_ONE, table=table)
     elif len(changes) >= 10 and (rising | ~changes.any(axis=0))[:2].any() | rising[2:3].any():
         raise InputError(
             f"the first columns of the cells in {name!r} look like times or ids, not positions. "
             "Give their roles, like --columns frame,x,y or --columns time,x,y."
         )
     else:
-        export = _matrix("vbspt_mat", rows, AXES[: rows.shape[1]], table)
+        export = _matrix("vbspt_mat", rows, AXES[: rows.shape[1]], table=table)
         if name == "x" and _is_cell_of_matrices(variables.get("v")):
             export.format = "vbsptu_mat"
             _, variances = _stack(list(variables["v"].ravel(order="F")))

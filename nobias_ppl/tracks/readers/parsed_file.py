@@ -1,9 +1,26 @@
 """What each format's parser hands over: the file's own numbers, before any checking."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+
+from nobias_ppl.tracks.data import Origin
+from nobias_ppl.tracks.readers.columns import Columns
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The user's options that bear on which spots a file yields. See ``read_tracks``."""
+
+    columns: Columns | None = None
+    covariates: Sequence[str] = ()
+    worksheet: str | None = None
+    unit: str | None = None
+    channel: str | int | None = None
+    frame_interval: float | None = None
+    keep_filled: bool = False
 
 
 @dataclass
@@ -16,6 +33,7 @@ class Export:
             are floats with NaN for missing. So are these, if present: ``y``, ``z``,
             ``x_error``, ``y_error``, ``z_error``. In a table of several movies, ``field``
             numbers them, and ``movie`` names them if they share track ids.
+            ``channel``, if present, is of any type.
         units: column -> the unit that the file or its format gives it, from ``parse_unit``.
         frame_interval: in the unit of ``time``, if the file states it.
         exposure: in seconds, if the file states it.
@@ -26,6 +44,7 @@ class Export:
             them. Otherwise each spot is linked to the next of its track.
         notes: sentences on what the parser dropped or assumed.
         covariates: the columns that the user asked for, with the index of ``table``.
+        origin: how the tracker counts frames and pixels.
     """
 
     format: str
@@ -39,6 +58,7 @@ class Export:
     edges: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
     covariates: dict[str, pd.Series] = field(default_factory=dict)
+    origin: Origin = Origin()
 
 
 def count(number: int, noun: str) -> str:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +19,17 @@ from nobias_ppl.files.workbook import is_workbook, read_workbook
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.readers.calibrate import Calibration, calibrate
 from nobias_ppl.tracks.readers.columns import Columns
-from nobias_ppl.tracks.readers.drift import subtract_drift
+from nobias_ppl.tracks.readers.drift import settle_drift
+from nobias_ppl.tracks.readers.mask import apply_mask
 from nobias_ppl.tracks.readers.mat_file import is_matlab
 from nobias_ppl.tracks.readers.matlab import parse_matlab
 from nobias_ppl.tracks.readers.mosaic import is_mosaic_report, parse_mosaic_report
 from nobias_ppl.tracks.readers.mtrackj import is_mtrackj, parse_mtrackj
-from nobias_ppl.tracks.readers.parsed_file import Export
+from nobias_ppl.tracks.readers.parsed_file import Export, Reading
 from nobias_ppl.tracks.readers.scales import stated_unit
-from nobias_ppl.tracks.readers.selection import apply_mask, in_frames, keep_points
+from nobias_ppl.tracks.readers.selection import in_frames, keep_points
 from nobias_ppl.tracks.readers.spots import Spots, link_spots
-from nobias_ppl.tracks.readers.tables import Reading, parse_data_frame, parse_text_table
+from nobias_ppl.tracks.readers.tables import parse_data_frame, parse_text_table
 from nobias_ppl.tracks.readers.units import MICROMETRES, parse_unit
 from nobias_ppl.tracks.readers.xml_files import parse_xml
 
@@ -52,7 +54,11 @@ def read_tracks(
     frames: Sequence[int | None] | None = None,
     mask: str | os.PathLike[str] | None = None,
     mask_pixel_size: float | None = None,
+    channel: str | int | None = None,
+    slice_spacing: float | None = None,
     keep_drift: bool = False,
+    remove_drift: bool = False,
+    keep_filled: bool = False,
     keep_file_units: bool = False,
 ) -> Tracks:
     """Read tracks. An option overrides the file, and what neither gives is asked for.
@@ -72,8 +78,12 @@ def read_tracks(
         z_unit: the unit of z, if it is not that of x and y.
         frames: the first and the last frame to keep, numbered as in the file. None is no limit.
         mask: a TIFF label image. Only spots on a pixel that is not 0 are kept.
-        mask_pixel_size: µm a pixel of the mask, if that is not the tracks' pixel size.
-        keep_drift: leave in a drift that many simultaneous tracks share.
+        mask_pixel_size: µm a pixel of the mask, if not the image's own or else the tracks'.
+        channel: the one to read, if the file has several.
+        slice_spacing: µm between z slices, if z counts them.
+        keep_drift, remove_drift: a motion that the tracks share is their own, or the stage's.
+            Without either, it is removed only if the tracks show it to be the stage's.
+        keep_filled: keep spots that look made up to close a gap. An error of 0 implies this.
         keep_file_units: let ``unit`` and ``pixel_size`` pass over a file that states a unit of
             length, as a batch does.
 
@@ -93,11 +103,17 @@ def read_tracks(
         dims,
         z_unit,
         mask_pixel_size,
+        slice_spacing,
     )
     options.check()
+    if keep_drift and remove_drift:
+        raise InputError("--keep-drift and --remove-drift contradict each other. Give one.")
     wanted = [covariates] if isinstance(covariates, str) else list(covariates)
     given = "px" if pixel_size is not None else parse_unit(unit)
-    reading = Reading(columns, wanted, worksheet, None if keep_file_units else given)
+    given = None if keep_file_units else given
+    # Without noise, a straight or still stretch is no sign of a filled gap.
+    keep_filled = keep_filled or localization_error == 0
+    reading = Reading(columns, wanted, worksheet, given, channel, frame_interval, keep_filled)
     sources = [source] if isinstance(source, str | os.PathLike | pd.DataFrame) else list(source)
     labels = _labels(sources)
     files = [read_spots(one, reading, label) for one, label in zip(sources, labels, strict=True)]
@@ -115,10 +131,12 @@ def read_tracks(
                 part, movies = keep_points(part, inside, where), movies[inside]
             # Spots outside the mask, such as beads, show the drift too.
             if spots.export.has_frames and not keep_drift:
-                part = subtract_drift(part, movies)
+                part = settle_drift(part, movies, remove_drift)
+            elif remove_drift:
+                raise InputError("has no frame numbers, which --remove-drift needs. Leave it out.")
             if mask is not None:
-                size = mask_pixel_size or calibrated.pixel_size
-                part = apply_mask(part, Path(mask), size, spots.export.format)
+                origin, pixel = spots.export.origin, calibrated.pixel_size
+                part = apply_mask(part, Path(mask), mask_pixel_size, pixel, origin)
             parts.append(part)
     tracks = _pool(parts, labels)
     with _naming(", ".join(labels)):
@@ -130,7 +148,7 @@ def read_spots(source: TrackSource, reading: Reading, label: str) -> tuple[Spots
     """One source in its own units, and its checksum."""
     with _naming(label):
         if isinstance(source, pd.DataFrame):
-            spots = link_spots(parse_data_frame(source, reading))
+            spots = link_spots(parse_data_frame(source, reading), reading)
             digest = hashlib.sha256("\n".join(spots.names).encode(errors="backslashreplace"))
             digest.update(spots.table.select_dtypes("number").to_numpy(dtype=float).tobytes())
             return spots, digest.hexdigest()
@@ -138,13 +156,15 @@ def read_spots(source: TrackSource, reading: Reading, label: str) -> tuple[Spots
         export = _parse(file, reading)
         if reading.covariates and not export.covariates:
             raise InputError("has no columns to take covariates from. Export it as a table.")
-        return link_spots(export), file.checksum
+        return link_spots(export, reading), file.checksum
 
 
 def _parse(file: Source, reading: Reading) -> Export:
     """The content decides the format."""
     if is_workbook(file):
-        return read_workbook(file, lambda text: parse_text_table(text, reading), reading.worksheet)
+        parse = partial(parse_text_table, reading=reading)
+        export, note = read_workbook(file, parse, reading.worksheet)
+        return replace(export, notes=[note, *export.notes])
     if is_parquet(file):
         return parse_data_frame(read_parquet(file), reading)
     if is_matlab(file):
@@ -230,6 +250,7 @@ def _pool(parts: list[Tracks], labels: list[str]) -> Tracks:
             for name in first.covariates
         },
         file_scale=np.concatenate([np.asarray(part.file_scale) for part in parts]),
+        origins={file: origin for part in parts for file, origin in part.origins.items()},
     )
 
 

@@ -14,7 +14,8 @@ def find_sentinels(positions: np.ndarray, tracks: np.ndarray) -> np.ndarray:
     """(spots, axes) which coordinates are placeholders. Spots are sorted by track and frame.
 
     A placeholder is a round number that lies far from the rest of its track. Among fractional
-    coordinates, so is a spot at exactly (-1, -1), or at (0, 0) unless its track starts there.
+    coordinates, so is a spot at exactly (-1, -1), or at (0, 0) unless its track has never
+    been elsewhere.
     """
     whole = positions % 1 == 0
     usual = np.isin(np.abs(positions), _USUAL)
@@ -26,7 +27,7 @@ def find_sentinels(positions: np.ndarray, tracks: np.ndarray) -> np.ndarray:
         found[:, axis] = _far(positions[:, axis], suspect[:, axis], tracks)
     if fractional and positions.shape[1] > 1:
         x, y = positions.T[:2]
-        starts = np.diff(tracks, prepend=-1) != 0
+        starts = pd.Series((x == 0) & (y == 0)).groupby(tracks).cummin().to_numpy()
         for value, exempt in ((-1, False), (0, starts)):
             both = (x == value) & (y == value) & ~np.asarray(exempt)
             # On a grid or along a wall, one coordinate has that value more often than both do.

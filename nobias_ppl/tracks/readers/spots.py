@@ -11,10 +11,11 @@ from nobias_ppl.errors import InputError
 from nobias_ppl.files.delimited import MISSING
 from nobias_ppl.tracks.data import AXES
 from nobias_ppl.tracks.readers.interpolation import find_held, find_interpolated
-from nobias_ppl.tracks.readers.parsed_file import Export, count
+from nobias_ppl.tracks.readers.parsed_file import Export, Reading, count
 from nobias_ppl.tracks.readers.sentinels import find_sentinels
 from nobias_ppl.tracks.readers.split_tracks import bridge
 from nobias_ppl.tracks.readers.timing import frames_from_times, time_per_frame
+from nobias_ppl.tracks.readers.units import SECONDS
 
 # Whole numbers beyond this are not exact in floating point, and no microscope comes near it.
 MAX_MAGNITUDE = 1e15
@@ -70,8 +71,9 @@ class Spots:
         }
 
 
-def link_spots(export: Export) -> Spots:
-    table, notes = export.table, list(export.notes)
+def link_spots(export: Export, reading: Reading) -> Spots:
+    notes = list(export.notes)
+    table = _one_channel(export.table, reading.channel, notes)
     clock = "frame" if "frame" in table else "time"
     if table.empty:
         raise InputError("holds no spots. Check the tracker's filters, and export it again.")
@@ -105,7 +107,9 @@ def link_spots(export: Export) -> Spots:
     tracks = table["track"].to_numpy()
     joined = np.diff(tracks) == 0
     if clock == "time":
-        frames, uneven = frames_from_times(tracks, table["time"].to_numpy())
+        second = 1 / SECONDS.get(export.units.get("time") or "s", 1)
+        times = table["time"].to_numpy()
+        frames, uneven = frames_from_times(tracks, times, second, reading.frame_interval)
         table, joined = table.assign(frame=frames), joined & ~uneven
         notes.append("There is no frame column, so frames were counted from the times.")
         if uneven.any():
@@ -118,11 +122,39 @@ def link_spots(export: Export) -> Spots:
         links = np.column_stack([earlier, earlier + 1])
     else:
         doubled, links = np.empty(0, dtype=np.int64), _links_from_edges(table, export.edges, names)
-    table, links = _drop_interpolated(table, links, notes)
+    if not reading.keep_filled:
+        table, links = _drop_interpolated(table, links, notes)
     step = export.frame_interval
     if step is None and "time" in table:
         step = time_per_frame(table["frame"].to_numpy(), table["time"].to_numpy(), links, notes)
     return Spots(export, table, names, links, doubled, step, notes)
+
+
+def _one_channel(table: pd.DataFrame, chosen: str | int | None, notes: list[str]) -> pd.DataFrame:
+    """Channels hold different molecules, so they are never pooled unasked."""
+    if "channel" not in table:
+        if chosen is not None:
+            raise InputError(
+                "has no column of channels for --channel to choose from. Leave that out, or name "
+                "the column with --columns channel=NAME."
+            )
+        return table
+    codes, values = pd.factorize(table["channel"])
+    names = np.array([*(re.sub(r"[.,]0+$", "", str(value).strip()) for value in values), ""])
+    found = list(dict.fromkeys(name for name in names if name))
+    listed = ", ".join(sorted(found)[:8])
+    if chosen is None and len(found) > 1:
+        raise InputError(
+            f"its column channel holds {len(found)} channels ({listed}). Choose one with "
+            "--channel NAME, or pool a table's with --columns channel= (and no name)."
+        )
+    if chosen is not None:
+        wanted = np.strings.lower(names) == str(chosen).strip().lower()
+        if not wanted.any():
+            raise InputError(f"has no channel {str(chosen)!r}. Give --channel one of {listed}.")
+        notes.append(f"Only channel {chosen} was read, of {listed}.")
+        table = table[wanted[codes]]
+    return table.drop(columns="channel")
 
 
 def _drop_sentinels(
@@ -150,15 +182,15 @@ def _drop_interpolated(
     table: pd.DataFrame, links: np.ndarray, notes: list[str]
 ) -> tuple[pd.DataFrame, np.ndarray]:
     for find, what in (
-        (find_interpolated, "lay exactly midway between their neighbours"),
-        (find_held, "repeated the spot before them exactly"),
+        (find_interpolated, "lay midway between their neighbours"),
+        (find_held, "repeated the spot before them"),
     ):
         steps = links[np.diff(table["frame"].to_numpy()[links])[:, 0] == 1]
         found = find(table[[axis for axis in "xy" if axis in table]].to_numpy(), steps)
         if found.any():
             notes.append(
                 f"Dropped {count(int(found.sum()), 'interpolated spot')}, which {what}. "
-                "The gaps that they filled are open again."
+                "The gaps that they filled are open again. --keep-filled keeps them."
             )
             table, links = table[~found], bridge(links, found)
     return table, links

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.files.delimited import Layout, Rows, find_layout, is_number, read_rows, to_numbers
-from nobias_ppl.files.source import Source
+from nobias_ppl.files.source import NoTableError, Source
+from nobias_ppl.tracks.data import Origin
 from nobias_ppl.tracks.readers.columns import (
     EXAMPLE,
     Columns,
@@ -21,14 +21,15 @@ from nobias_ppl.tracks.readers.columns import (
     split_name,
 )
 from nobias_ppl.tracks.readers.flags import drop_flagged, find_flags
-from nobias_ppl.tracks.readers.parsed_file import Export
+from nobias_ppl.tracks.readers.parsed_file import Export, Reading
 from nobias_ppl.tracks.readers.units import MICROMETRES, parse_unit
 
-_TEXT_ROLES = ("track", "unit", "movie")
+_TEXT_ROLES = ("track", "unit", "movie", "channel")
 _LENGTH_ROLES = ("z", "x_error", "y_error", "z_error", "error")
 # Names that give a program away.
 _SIGNATURES = {
     "picasso_csv": {"lpx", "lpy"},
+    "dom_csv": {"trackid", "particleid", "tracklength", "framenumber"},
     "btrack_csv": {"id", "parent", "root"},
     "mtrackj_csv": {"tid", "pid"},
     "minflux_csv": {"tid", "tim"},
@@ -44,22 +45,18 @@ _SIGNATURES = {
 }
 _SPOT_ON = {"frame", "t", "trajectory", "x", "y"}
 # What those programs' tables leave unsaid.
-_OWN_NAMES = {"picasso_csv": {"track": "group"}, "mtrackj_csv": {"movie": "cid"}}
+_OWN_NAMES = {"picasso_csv": {"track": "group"}, "mtrackj_csv": {"movie": "cid", "channel": "c"}}
+_OWN_ORIGINS = {
+    "dom_csv": Origin(frame=1, pixel=0.5),
+    "mosaic_csv": Origin(pixel=0.5),
+    "imaris_csv": Origin(frame=1),
+    "palmtracer_csv": Origin(frame=1),
+}
 _OWN_UNITS = {
     "spoton_csv": {"x": "um", "time": "s"},
     "picasso_csv": {"x": "px", "x_error": "px", "y_error": "px", "z": "nm", "z_error": "nm"},
     "minflux_csv": {"time": "s"},
 }
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The user's options that bear on how a file is parsed. See ``read_tracks``."""
-
-    columns: Columns | None = None
-    covariates: Sequence[str] = ()
-    worksheet: str | None = None
-    unit: str | None = None
 
 
 # Gives the columns at the first positions, with those at the second as text.
@@ -119,6 +116,12 @@ def _parse(
         if role not in roles and role not in chosen and name in plain:
             roles[role] = plain.index(name)
     _require_roles(roles, header)
+    if format == "picasso_csv" and {"len", "n"} <= set(plain) and "track" not in chosen:
+        raise InputError(
+            "is Picasso's table of linked events (it has the columns len and n). Each row is the "
+            "average of a whole binding event, and group is a picked region, so there are no "
+            "steps. Link the localizations from before that with a tracker, such as trackpy."
+        )
     # Imaris' ID numbers spots and its Parent is their track. In btrack, ID is the track.
     by_parent = "track" not in chosen and "id" in plain and plain[roles["track"]] == "parent"
     ids = [plain.index("id")] if by_parent else []
@@ -131,6 +134,10 @@ def _parse(
         roles["track"] = ids[0]
 
     export = _export(cells, header, roles, rows.decimal, row)
+    export.origin = _OWN_ORIGINS.get(format, Origin())
+    if format == "dom_csv" and plain[roles["track"]] == "trackid":
+        tracks = export.table["track"]  # DoM puts all the spots that it did not link in track 0.
+        export.table["track"] = tracks.mask(pd.to_numeric(tracks, errors="coerce") == 0)
     export.units |= {role: units[at] for role, at in roles.items() if at in units}
     for role, unit in _OWN_UNITS.get(format, {}).items():
         export.units[role] = export.units.get(role) or unit
@@ -164,7 +171,7 @@ def _find_header(layout: Layout, columns: Columns | None) -> tuple[int, list[str
     if 2 * sum(map(is_number, row)) < sum(map(bool, row)):
         return index, layout.heading(index)
     if not parse_columns(columns, ()):
-        raise InputError(
+        raise NoTableError(
             "has no header, so its columns are unknown. Give their roles in order with --columns, "
             "such as --columns x,y,frame,track for evalSPT, track,frame,-,x,y for SMAUG, or "
             "track,time,x,y for MINFLUX."
@@ -209,7 +216,7 @@ def _require_roles(roles: dict[str, int], header: Sequence[str]) -> None:
     elif missing == ["track"]:
         mend = "Link the spots into tracks first, or name the column with --columns track=NAME."
     among = f" among {list_names(header)}" if header else ""
-    raise InputError(f"found no column for {' or '.join(missing)}{among}. {mend}")
+    raise NoTableError(f"found no column for {' or '.join(missing)}{among}. {mend}")
 
 
 def _export(
@@ -220,6 +227,8 @@ def _export(
     table = pd.DataFrame({"track": cells[roles["track"]]})
     if decimal == ",":
         table["track"] = table["track"].str.replace(r"^(-?\d+),0+$", r"\1", regex=True)
+    if "channel" in roles:
+        table["channel"] = cells[roles["channel"]]
     notes = []
     for role in ("x", "y", "frame", "time", "z"):
         if role not in roles:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.files.source import Source, open_bytes
@@ -76,12 +78,17 @@ def _table(values: array, names: list[str]) -> pd.DataFrame:
 
 def _particles(root: Element, elements: Iterator[Element]) -> Export:
     """Particles have no ids, and Icy's are arbitrary, so they count from 0. ``t`` is the frame."""
-    values, promised, virtual = array("d"), [], 0
+    values, promised, virtual = array("d"), list[float](), 0
+    numbers: dict[str | None, int] = {}
+    links = []
     format = "trackmate_tracks_xml" if root.tag == "Tracks" else "isbi_xml"
     for element in elements:
         if element.tag in ("particle", "track"):
+            numbers[element.get("id")] = len(promised)
             promised.append(_number(element, "nSpots", "0"))
             format = "icy_xml" if element.tag == "track" else format
+        elif element.tag == "link" and {element.get("from"), element.get("to")} <= numbers.keys():
+            links.append([numbers[element.get(end)] for end in ("from", "to")])
         elif element.tag == "detection" and element.get("type") == _ICY_VIRTUAL:
             virtual += 1
         elif element.tag == "detection":
@@ -106,8 +113,25 @@ def _particles(root: Element, elements: Iterator[Element]) -> Export:
         table,
         {"x": "px"} if format == "icy_xml" else units,
         frame_interval=_number(root, "frameInterval", "0") or None,
+        edges=_join_segments(table, np.array(links), len(promised)) if links else None,
         notes=[f"Dropped {count(virtual, 'virtual detection')}."] if virtual else [],
     )
+
+
+def _join_segments(table: pd.DataFrame, links: np.ndarray, n_segments: int) -> np.ndarray:
+    """Give Icy's linked segments one track, and return the edges between the spots.
+
+    A link runs from the last spot of one segment to the first of another.
+    """
+    spots = table.sort_values(["track", "frame"], kind="stable").index.to_series()
+    segments = spots.groupby(table["track"])
+    within = np.column_stack([spots, segments.shift(-1)])
+    ends = segments.last().reindex(links[:, 0]), segments.first().reindex(links[:, 1])
+    edges = np.vstack([within, np.column_stack(ends)])
+    edges = edges[~np.isnan(edges).any(axis=1)].astype(np.int64)
+    graph = coo_array((np.ones(len(links)), tuple(links.T)), shape=(n_segments, n_segments))
+    table["track"] = connected_components(graph, directed=False)[1][table["track"].astype(int)]
+    return edges
 
 
 def _session(elements: Iterator[Element]) -> Export:

@@ -34,8 +34,13 @@ _MEASURES = (
     r"raw|counts?|reads|numreads|readcount|unstranded",
     r"",
     r"tpm",
-    r"cpm|norm|normali[sz]ed|fpkm|rpkm|abundance|cov|coverage|stranded",
+    r"cpm|rpm|tmm|norm|normali[sz]ed|scaled",
+    r"fpkm|rpkm|abundance",
+    r"rpk|cov|coverage|stranded|vst|rlog",
 )
+# Words for the uncertainty of a sample's estimate. The second kind also names doses and variants.
+_BOUNDS = r"conf|ci|lb|ub|variance|uncertainty|stdev|stddev"
+_MAY_BOUND = r"lo|low|lower|hi|high|upper|sd|se|sem|var"
 _QUALIFIERS = r"est|expected|num|read|uq|first|second"
 
 
@@ -50,6 +55,8 @@ class Heading:
         pooled: whether it names a pool or a mixture.
         sample: the heading without any word for a measure, such as ``TPM``.
         measure: the rank of that word, with raw counts first. 1 if there is none.
+        bound_of: if it may name a sample's uncertainty, as ``S1_conf_lo`` does, that ``sample``.
+        sure_bound: False if another sample could have that name, as ``S1_low``.
     """
 
     text: str
@@ -59,6 +66,8 @@ class Heading:
     pooled: bool
     sample: str
     measure: int
+    bound_of: str | None
+    sure_bound: bool
 
 
 def read_headings(texts: Sequence[str]) -> list[Heading]:
@@ -103,4 +112,7 @@ def _read(text: str, in_series: bool) -> Heading:
     ignored = "|".join([*_MEASURES, _QUALIFIERS]) if measure != 1 else ""
     sample = " ".join(word for word in words if not re.fullmatch(ignored, word))
     pooled = has(r"pool(ed)?|mix(ed|ture)?|bulk|ref(erence)?")
-    return Heading(text, kind, sure, in_series, pooled, sample, measure)
+    bound = f"{_BOUNDS}|{_MAY_BOUND}"
+    rest = [word for word in sample.split() if not re.fullmatch(bound, word)]
+    bound_of = " ".join(rest) if has(bound) and rest else None
+    return Heading(text, kind, sure, in_series, pooled, sample, measure, bound_of, has(_BOUNDS))

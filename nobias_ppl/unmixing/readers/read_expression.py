@@ -26,8 +26,8 @@ def read_expression(
     """Read a table (text, workbook or Parquet), or a GEO series matrix, GCT or h5ad file.
 
     Args:
-        scale: ``"linear"``, ``"log2"`` or ``"counts"``. By default whole numbers are taken for
-            counts and others for linear values, and values that look logged are refused.
+        scale: ``"linear"``, ``"log2"``, ``"log10"`` or ``"counts"``. By default mostly whole
+            numbers are counts and others linear, and values that look logged are refused.
         layer: in an h5ad file, ``"raw"`` or the name of a layer to read instead of ``X``.
         worksheet: the worksheet to read, if several of a workbook hold a matrix.
         keep: columns that are samples and rows that are genes, whatever they look like.
@@ -48,8 +48,14 @@ def read_expression(
         frame = frame.loc[~frame.index.isin(drop), ~frame.columns.isin(drop)]
     elif layer is not None:
         raise InputError(f"{path}: is not an h5ad file, so it has no layers. Leave out --layer.")
+    elif source.head.startswith(b"%%MatrixMarket"):
+        raise InputError(
+            f"{path}: is a Matrix Market file, such as 10x's matrix.mtx, which names neither genes "
+            "nor cells. Read its folder with scanpy.read_10x_mtx, and save that as h5ad."
+        )
     elif is_workbook(source):
-        frame, notes = read_workbook(source, parse, worksheet)
+        (frame, notes), note = read_workbook(source, parse, worksheet)
+        notes = (note, *notes)
     elif is_parquet(source):
         table = read_parquet(source)
         text = table.to_csv(sep="\t", index=not isinstance(table.index, pd.RangeIndex))

@@ -39,7 +39,8 @@ def find_samples(names: Sequence[str], values: np.ndarray, keep: Collection[str]
         -1e100, 1e100
     )
 
-    verdicts = _second_measures(headings, plain, values)
+    verdicts = _bounds(headings, columns, plain, values)
+    verdicts |= _second_measures(headings, [j for j in plain if j not in verdicts], values)
     plain = [j for j in plain if j not in verdicts]
     series = [j for j in plain if headings[j].in_series]
     has_series = len(series) >= max(3, 0.6 * len(plain))
@@ -131,24 +132,68 @@ def _refuse_one_sample(headings: list[Heading]) -> None:
         )
 
 
+def _bounds(
+    headings: list[Heading], columns: list[int], plain: list[int], values: np.ndarray
+) -> dict[int, str]:
+    """Verdicts on the columns that give a sample's uncertainty, as ``S1_conf_lo`` does."""
+    estimates = {headings[j].sample: j for j in plain if headings[j].bound_of is None}
+    groups = defaultdict(list)
+    for j in columns:
+        if (sample := headings[j].bound_of) in estimates:
+            groups[estimates[sample]].append(j)
+    verdicts = {}
+    for estimate, group in groups.items():
+        excess = values[:, group] - values[:, [estimate]]
+        below, above = (excess <= 0).all(axis=0), (excess >= 0).all(axis=0)
+        for j, is_end in zip(group, (below | above) & below.any() & above.any(), strict=True):
+            if is_end or headings[j].sure_bound:
+                verdicts[j] = _DROP
+            elif headings[j].kind:
+                verdicts[j] = f"is named like the spread of {headings[estimate].text!r}"
+    return verdicts
+
+
 def _second_measures(
     headings: list[Heading], plain: list[int], values: np.ndarray
 ) -> dict[int, str]:
-    """Verdicts on the columns that give a sample again, as ``S1_TPM`` does beside ``S1``."""
-    groups = defaultdict(list)
+    """Verdicts on the columns that give a sample again, as ``S1_TPM`` does beside ``S1``.
+
+    Any two samples rank the genes much alike. Two measures of one sample rank them the same, or
+    differ by a factor for each gene, such as its length, which is the same in every sample.
+    """
+    groups, pairs = defaultdict(list), defaultdict(list)
     for j in plain:
         groups[headings[j].sample].append(j)
-    verdicts = {}
     for group in groups.values():
         best = min(group, key=lambda j: headings[j].measure)
         for j in (j for j in group if headings[j].measure > headings[best].measure):
-            first, second = rankdata(values[:, [best, j]], axis=0).T - (len(values) + 1) / 2
-            alike = first @ second / max(np.linalg.norm(first) * np.linalg.norm(second), 1e-12)
-            # Normalising keeps the genes' order, and dividing by their lengths only some of it.
-            # "norm" may also mean normal tissue.
-            needed = 0.999 if "norm" in headings[j].text.lower() else 0.3
-            doubt = (
-                f"is named like a second measure of {headings[best].text!r}, but differs from it"
-            )
-            verdicts[j] = _DROP if alike > needed else doubt
+            pairs[headings[best].measure, headings[j].measure].append((best, j))
+    verdicts = {}
+    for listed in pairs.values():
+        first, second = (values[:, columns] for columns in np.transpose(listed))
+        for (best, j), scaled in zip(listed, _are_rescaled(first, second), strict=True):
+            own, other = rankdata(values[:, [best, j]], axis=0).T - (len(values) + 1) / 2
+            alike = own @ other / max(np.linalg.norm(own) * np.linalg.norm(other), 1e-12)
+            doubt = f"is named like a second measure of {headings[best].text!r}, but differs"
+            verdicts[j] = _DROP if scaled or alike > 0.999 else doubt
     return verdicts
+
+
+def _are_rescaled(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(samples,) whether ``second`` is ``first`` times a factor for the gene and for the sample.
+
+    What is left must be under a fifth of the samples' own differences. Whole numbers on both sides
+    are two counts, which no such factor relates.
+    """
+    seen = (first > 0) & (second > 0)
+    genes = seen.sum(axis=1) > 1
+    if not seen[genes].any(axis=0).all() or not (second % 1).any():
+        return np.zeros(first.shape[1], dtype=bool)
+
+    def scatter(positive: np.ndarray) -> np.ndarray:
+        logs = np.log(np.where(seen, positive, np.nan)[genes])
+        logs -= np.nanmedian(logs, axis=0)
+        logs -= np.nanmean(logs, axis=1, keepdims=True)
+        return np.nanmedian(np.abs(logs - np.nanmedian(logs, axis=0)), axis=0)
+
+    return scatter(second / np.where(seen, first, 1)) < scatter(first) / 5

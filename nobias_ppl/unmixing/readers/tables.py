@@ -18,7 +18,7 @@ from nobias_ppl.files.delimited import (
     read_rows,
     to_numbers,
 )
-from nobias_ppl.files.source import Source
+from nobias_ppl.files.source import NoTableError, Source
 from nobias_ppl.unmixing.expression import check_shape
 from nobias_ppl.unmixing.readers.headings import names_genes, read_headings
 from nobias_ppl.unmixing.readers.samples import find_samples
@@ -35,7 +35,7 @@ def read_table(
     first = first or at + 1
     header, body = layout.heading(at), [row for row in layout.rows[first:] if row[0][:1] != "!"]
     if not body:
-        raise InputError(f"{path}: has a header but no genes under it. Export it again.")
+        raise NoTableError(f"{path}: has a header but no genes under it. Export it again.")
     width = int(np.median([_filled_width(row) for row in body]))
     header = header[: _filled_width(header)]
     if len(header) == width - 1:
@@ -55,14 +55,14 @@ def read_table(
         for j in range(len(header))
         if j == names
         or 0 < j <= described
-        or (j < names and not header[j])
+        or (j < names and (not header[j] or _numbers_rows(header[j], cells[j])))
         or header[j] in drop
         or (cells[j] and not any(map(is_number, cells[j])))
         or not (header[j] or cells[j])
     ]
     columns = sorted(set(range(len(header))) - set(others))
     if not columns:
-        raise InputError(f"{path}: has no column of numbers. Give a table of genes × samples.")
+        raise NoTableError(f"{path}: has no column of numbers. Give a table of genes × samples.")
     plain = sum(not heading.sure for heading in read_headings([header[j] for j in columns]))
     check_shape(str(path), source.lines - layout.ends[at] - 1, plain)
 
@@ -95,7 +95,7 @@ def read_table(
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if not chosen:
-        raise InputError(
+        raise NoTableError(
             f"{path}: holds only annotation, statistics or tallies. Give a table of genes × "
             "samples, or name the samples with --keep."
         )
@@ -117,13 +117,21 @@ def _filled_width(row: list[str]) -> int:
     return max(j for j, cell in enumerate(row) if cell) + 1
 
 
+def _numbers_rows(heading: str, cells: list[str]) -> bool:
+    """Whether a column holds row numbers: any under the headings of R and pandas, or 1, 2, 3."""
+    if not all(cell.isdecimal() and len(cell) < 16 for cell in cells):
+        return False
+    unnamed = re.fullmatch(r"|X(\.\d)?|V1|\.{3}1|Unnamed: 0|index|row\.?names", heading)
+    return bool(unnamed or (len(cells) > 3 and (np.diff(list(map(int, cells))) == 1).all()))
+
+
 def _name_column(layout: Layout, at: int, header: list[str], cells: list[list[str]]) -> int:
     """The position of the genes' names. Refuses a table that lacks them, or lacks a header."""
     path = layout.source.path
     first = next(j for j in range(len(header)) if cells[j] or j == len(header) - 1)
     labelled = names_genes(header[first])
     if not labelled and all(is_number(cell) for cell in header[first + 1 :] if cell):
-        raise InputError(
+        raise NoTableError(
             f"{path}: line {layout.ends[at]} should name the samples, but holds numbers. Add a "
             "header, or if these are the names, put 'gene' in its first cell."
         )
@@ -133,16 +141,18 @@ def _name_column(layout: Layout, at: int, header: list[str], cells: list[list[st
         labelled = names_genes(header[first])
     if not all(map(is_number, cells[first])):
         return first
-    following = cells[first + 1] if first + 1 < len(cells) else []
-    if labelled and following and not any(map(is_number, following)) and not header[first]:
-        return first + 1  # Row numbers, then the names.
+    if _numbers_rows(header[first], cells[first]):
+        later = [j for j in range(first + 1, len(header)) if cells[j]]
+        text = [j for j in later[:1] if not any(map(is_number, cells[j]))]
+        if named := text + [j for j in later if header[j] and names_genes(header[j])]:
+            return named[0]
     whole = all(cell.isdecimal() for cell in cells[first])
     if labelled or (whole and re.search("id|gene|probe", header[first], re.IGNORECASE)):
         return first
     for j in range(first + 1, len(header)):
         if cells[j] and not any(map(is_number, cells[j])):
             return j
-    raise InputError(
+    raise NoTableError(
         f"{path}: the first column, {header[first]!r}, holds numbers, so it could be a sample or "
         "the genes' names. Put the names first, under the heading 'gene'."
     )

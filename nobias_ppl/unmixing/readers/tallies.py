@@ -11,7 +11,7 @@ from nobias_ppl.unmixing.readers.column_evidence import equal_as_rounded
 
 # Reads that were given to no gene. No gene has such a name, and any count is possible.
 _UNASSIGNED = re.compile(
-    r"n?(nofeatures?|ambiguous(readpairposition)?|(too)?lowaqual|notaligned|alignmentnotunique"
+    r"[nx]?(nofeatures?|ambiguous(readpairposition)?|(too)?lowaqual|notaligned|alignmentnotunique"
     r"|unmapped|unaligned|multimapp(ing|ed)|unassigned\w*)(reads)?"
 )
 _SUMMARY = re.compile(
@@ -26,7 +26,7 @@ def find_tallies(names: pd.Series, values: np.ndarray, keep: Collection[str]) ->
     """(rows,) which rows of (rows, columns) ``values`` are tallies. NaN is no number."""
     plain = names.str.replace(r"[\W_]", "", regex=True).str.lower()
     kept = names.isin(keep).to_numpy()
-    unassigned = plain.str.fullmatch(_UNASSIGNED) | names.str.fullmatch(r"__\w+|_empty|\*")
+    unassigned = plain.str.fullmatch(_UNASSIGNED) | names.str.fullmatch(r"X?__\w+|X?_empty|\*|X\.")
     tally = unassigned.to_numpy() & ~kept
     named = (plain.str.fullmatch(_SUMMARY) | (names == "")).to_numpy() & ~kept & ~tally
     values = np.nan_to_num(values).clip(-1e100, 1e100)

@@ -110,3 +110,35 @@ def test_minflux_is_cut_where_a_wait_is_no_whole_number_of_cycles(walks):
     assert tracks.frame_interval == pytest.approx(5e-4)
     assert (list(tracks.starts), len(tracks.steps)) == ([0, 6, 16, 20], 15)
     np.testing.assert_allclose(tracks.positions, walks(n=1)[XY] / 10)
+
+
+def test_an_error_cell_is_no_blank(walks, tmp_path):
+    walks(n=2).to_excel(path := tmp_path / "cell.xlsx", index=False)
+    book = openpyxl.load_workbook(path)
+    book.active["C5"] = "#REF!"
+    book.save(path)
+    with pytest.raises(InputError, match="'#REF!' in line 5"):
+        read_tracks(path, **UM)
+
+
+def test_icy_segments_are_joined_by_their_links(tmp_path):
+    def segment(name, frames):
+        spots = "".join(f'<detection t="{t}" x="{t * t}.5" y="{name}.5"/>' for t in frames)
+        return f'<track id="{name}">{spots}</track>'
+
+    tracks = segment(7, [3, 4]) + segment(8, [0, 1]) + segment(9, [0, 1, 2])
+    links = '<linklist><link from="9" to="7"/></linklist>'
+    (tmp_path / "icy.xml").write_text(f"<root><trackgroup>{tracks}</trackgroup>{links}</root>")
+    read = read_tracks(tmp_path / "icy.xml", pixel_size=0.1, frame_interval=0.02)
+    assert (list(read.frames), list(read.starts)) == ([0, 1, 2, 3, 4, 0, 1], [0, 5, 7])
+
+
+def test_mtrackj_adds_its_offset_and_leaves_out_hidden_tracks(tmp_path):
+    points = "Point 1 1.5 2.5 1.0 1.0 1.0\nPoint 2 1.75 2.25 1.0 2.0 1.0\n"
+    (tmp_path / "tracks.mdf").write_text(
+        "MTrackJ 1.5.1 Data File\nOffset 10 20 0 5 0\nAssembly 1 FF0000\nCluster 1 FF0000\n"
+        f"Track 1 FF0000 false\n{points}Track 2 FF0000 true\n{points}End of MTrackJ Data File\n"
+    )
+    read = read_tracks(tmp_path / "tracks.mdf", **UM)
+    assert (list(read.names), list(read.frames)) == (["2"], [6, 7])
+    np.testing.assert_array_equal(read.positions, [[11.5, 22.5], [11.75, 22.25]])

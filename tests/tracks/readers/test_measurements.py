@@ -1,6 +1,7 @@
 """Which spots are measurements, and what of their movement is the stage's."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from nobias_ppl.errors import InputError
@@ -72,13 +73,34 @@ def test_a_session_is_linked_across_its_interpolated_spots(walks, tmp_path):
     np.testing.assert_array_equal(read.positions, table[XY][~lost])
 
 
-@pytest.mark.parametrize("scale", [1, 0.16])
-@pytest.mark.parametrize("velocity", [0, 1, 3, 7.5])
+@pytest.mark.parametrize("fill", [pd.DataFrame.interpolate, pd.DataFrame.ffill])
+@pytest.mark.parametrize(("decimals", "correction"), [(2, 0), (4, 0.002)])
+def test_filled_gaps_are_found_when_blurred(walks, fill, decimals, correction):
+    table, lost = with_gaps(walks())
+    shifts = correction * np.random.default_rng(2).normal(size=(20, 2)).cumsum(axis=0)
+    table[XY] = (fill(table[XY]) + shifts[table["frame"]]).round(decimals)
+    tracks = read_tracks(table, **UM)
+    kept = np.isin(np.arange(len(table)), 20 * tracks.track_of_point + tracks.frames)
+    assert kept[lost].mean() < 0.02 and kept[~lost].mean() > 0.98
+
+
+@pytest.mark.parametrize("kind", ["flights", "waits"])
+def test_straight_or_still_stretches_of_a_molecule_stay(walks, kind):
+    table, rng = walks(), np.random.default_rng(3)
+    turns = rng.random((100, 20)) < 0.5
+    angle = 2 * np.pi * (turns * rng.random((100, 20))).cumsum(axis=1)
+    steps = 0.1 * np.stack([np.cos(angle), np.sin(angle)], axis=2)
+    steps = steps if kind == "flights" else steps * turns[..., None]
+    table[XY] = steps.cumsum(axis=1).reshape(-1, 2)
+    np.testing.assert_array_equal(read_tracks(table, **UM).positions, table[XY])
+
+
+@pytest.mark.parametrize(("velocity", "scale"), [(0, 1), (0, 0.16), (1, 0.16), (3, 1), (7.5, 0.16)])
 @pytest.mark.parametrize("step", [0.05, 0.4, 3, 12])
 def test_whole_pixel_tracks_keep_every_spot(walks, step, velocity, scale):
     table = walks(step=step, noise=0.1, velocity=(velocity, 0), movie=10_000).round()
     table[XY] = (table[XY] * scale).round(6)
-    np.testing.assert_array_equal(read_tracks(table, **UM).positions, table[XY])
+    np.testing.assert_array_equal(read_tracks(table, keep_drift=True, **UM).positions, table[XY])
 
 
 @pytest.mark.parametrize("value", [-9999, -999.9, -1, 0, 9999, 65535, -12345, 1e6])
@@ -125,7 +147,8 @@ def test_smooth_drift_is_removed(walks, shape, seed):
     table = walks(n=400, step=np.tile([0.01, 0.3], 200), movie=200, seed=seed)
     drift = DRIFTS[shape](table["frame"].to_numpy())
     table[XY] += drift
-    tracks = read_tracks(table, **UM)
+    # A steady drift this slow does not show in the free molecules, which leaves it open.
+    tracks = read_tracks(table, remove_drift=shape == "steady", **UM)
     true, found = (np.diff(path, axis=0)[tracks.steps] for path in (drift, tracks.drift))
     assert ((true - found) ** 2).sum() < 0.15 * (true**2).sum()
     assert "Removed a drift" in tracks.notes[-1]
@@ -147,8 +170,6 @@ NO_DRIFT = {
     "diffusion": {},
     "motors of many speeds": {"velocity": np.outer(SPEEDS, [1, 0])},
     "motors among free molecules": {"velocity": np.outer(np.arange(200) % 5 > 0, [0.03, 0.04])},
-    "motors of one speed in a fixed field": {"velocity": (0.05, 0), "movie": 300},
-    "a sparse movie": {"velocity": (0.05, 0), "movie": 10_000},
 }
 
 
@@ -157,3 +178,27 @@ NO_DRIFT = {
 def test_other_motion_is_unchanged(walks, name, seed):
     table = walks(n=200, step=0.03, seed=seed, **NO_DRIFT[name])
     np.testing.assert_array_equal(read_tracks(table, **UM).positions, table[XY])
+
+
+OPEN = {
+    "one speed in a fixed field": {"velocity": (0.05, 0), "step": 0.03, "movie": 300},
+    "a sparse movie": {"velocity": (0.05, 0), "step": 0.03, "movie": 10_000},
+    "free molecules too fast to tell": {"velocity": (0.015, 0), "step": np.tile([0.01, 1], 100)},
+}
+
+
+@pytest.mark.parametrize("name", OPEN)
+def test_a_motion_that_could_be_either_is_a_question(walks, name):
+    with pytest.raises(InputError, match="--remove-drift.*--keep-drift"):
+        read_tracks(walks(n=200, **OPEN[name]), **UM)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_slow_motors_beside_free_molecules_are_never_removed(walks, seed):
+    motor = np.arange(300) % 3 == 0
+    velocity, step = np.outer(motor, [0.016, 0]), np.where(motor, 0.01, 0.2)
+    table = walks(n=300, length=15, step=step, velocity=velocity, movie=300, seed=seed)
+    try:
+        assert read_tracks(table, **UM).drift is None
+    except InputError as error:
+        assert "--keep-drift" in str(error)

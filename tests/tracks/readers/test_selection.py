@@ -64,3 +64,41 @@ def test_a_range_of_frames_includes_its_ends(text, kept):
 def test_an_empty_range_names_the_frames_of_the_file():
     with pytest.raises(InputError, match="--frames.*0 to 5"):
         read_tracks(TABLE, frames=(10, 20), **PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("image", "saving"),
+    [
+        (LABELS, {"compression": "lzw"}),
+        (LABELS > 0, {}),
+        (LABELS.astype(np.uint8), {"imagej": True, "photometric": "miniswhite"}),
+    ],
+)
+def test_masks_as_programs_save_them(mask, image, saving):
+    tifffile.imwrite(mask, image, **saving)
+    tracks = read_tracks(TABLE, mask=mask, **PIXELS)
+    assert (list(tracks.frames), tracks.warnings) == ([0, 1, 3, 4], ())
+
+
+def test_an_ome_mask_states_its_scale(mask):
+    tifffile.imwrite(mask, LABELS, ome=True, metadata={"PhysicalSizeX": 0.16})
+    assert list(read_tracks(IN_UM, mask=mask, **UM).frames) == [0, 1, 3, 4]
+
+
+def test_mosaic_puts_the_centres_of_pixels_at_a_half(mask):
+    table = TABLE.assign(x=TABLE["x"] + 0.5, y=TABLE["y"] + 0.5, m0=1.0)
+    tracks = read_tracks(table.rename(columns={"track": "Trajectory"}), mask=mask, **PIXELS)
+    assert list(tracks.frames) == [0, 1, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("image", "suspect"),
+    [
+        (np.pad(np.zeros((9, 9), np.uint8), 11, constant_values=1), "may be inverted"),
+        (np.pad(np.ones((60, 60), np.uint8), 10), "beyond every spot"),
+        (np.pad(np.ones((40, 10), np.uint8), 2), "transposed"),
+    ],
+)
+def test_a_mask_that_does_not_fit_the_movie_is_a_warning(walks, mask, image, suspect):
+    tifffile.imwrite(mask, image)
+    assert suspect in read_tracks(walks(), mask=mask, **PIXELS).warnings[0]

@@ -59,16 +59,20 @@ def test_impossible_tracks_name_the_unit(walks, scale, options, suspect):
 def test_z_in_another_unit_is_asked_for(walks):
     table = walks(n=5).assign(z=160 * walks(n=5, seed=1)["x"])
     with pytest.raises(InputError, match="z has no stated unit.*--z-unit"):
+        read_tracks(table, dims=3, unit="um", frame_interval=0.02)
+    with pytest.raises(InputError, match="--slice-spacing"):
         read_tracks(table, dims=3, **PIXELS)
-    tracks = read_tracks(table, dims=3, z_unit="nm", **PIXELS)
-    np.testing.assert_allclose(tracks.positions[:, 2], table["z"] / 1000)
-    assert (
-        "--z-unit" in read_tracks(table.assign(z=table["z"] / 1000), dims=3, **PIXELS).warnings[0]
-    )
+    for option, scale in (
+        ({"z_unit": "nm"}, 1e-3),
+        ({"z_unit": "px"}, 0.16),
+        ({"slice_spacing": 2}, 2),
+    ):
+        tracks = read_tracks(table, dims=3, **option, **PIXELS)
+        np.testing.assert_allclose(tracks.positions[:, 2], table["z"] * scale)
 
 
 def test_warnings_covariates_and_file_units_are_stored(walks, tmp_path):
-    table = walks(velocity=(0.1, 0)).assign(**{"a/b": "edge", "signal": np.arange(2000)})
+    table = walks(velocity=(0.5, 0)).assign(**{"a/b": "edge", "signal": np.arange(2000)})
     tracks = read_tracks(table[::-1], covariates=["a/b", "signal"], **PIXELS)
     tracks.to_dataset().to_netcdf(tmp_path / "tracks.nc")
     stored = Tracks.from_dataset(xr.load_dataset(tmp_path / "tracks.nc"))

@@ -115,6 +115,7 @@ BAD = {
     "could be a sample": "a,b,c\n1.5,2,3\n4.5,5,6\n",
     "'b' has no expression": "gene,a,b,c\nx,1,0,3\ny,4,0,6\n",
     "workbook that is damaged": b"PK\x03\x04\x00\x00",
+    "Matrix Market": "%%MatrixMarket matrix coordinate integer general\n3 2 1\n1 1 4\n",
     "not UTF-8 text": PLAIN.encode("utf-16"),
 }
 

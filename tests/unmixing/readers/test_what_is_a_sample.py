@@ -181,6 +181,9 @@ def test_a_reference_may_have_one_column(read):
         ("de_results_columns/complete.txt", (60, 6)),
         ("samples_named_like_annotation/counts.csv", (300, 6)),
         ("failed_library/counts.csv", (400, 18)),
+        ("ballgown_cov_and_fpkm/table.csv", (250, 10)),
+        ("cuffdiff_confidence_bounds/table.tsv", (250, 10)),
+        ("tally_rows_renamed_by_r/counts.csv", (120, 6)),
     ],
 )
 def test_layouts_of_other_programs(name, shape):
@@ -198,3 +201,57 @@ def test_three_spellings_of_one_matrix_agree():
 def test_one_sample_in_six_measures_is_refused():
     with pytest.raises(nb.InputError, match="this is one sample, quantified six ways"):
         nb.read_expression(CASES / "star_single_sample/one_sample.tsv")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("samples_dropped_as_second_measure/matrix.csv", "'D1_COV' is named like.*--keep"),
+        ("log10_matrix_taken_for_linear/matrix.csv", "look logged.*--scale log10"),
+        ("wrong_worksheet_read/experiment.xlsx", "worksheet 'counts'.*'n.d.' in line 11"),
+    ],
+)
+def test_what_the_file_does_not_settle_is_refused(name, cause):
+    with pytest.raises(nb.InputError, match=cause):
+        nb.read_expression(CASES / name)
+
+
+@pytest.mark.parametrize("suffix", ["_cov", "_norm", "_TPM"])
+def test_other_samples_are_not_dropped_as_second_measures(read, suffix):
+    others = SERIES.iloc[:, 4:].set_axis(SERIES.columns[:4] + suffix, axis=1) / 3
+    with pytest.raises(nb.InputError, match=f"'S0{suffix}' is named like a second measure"):
+        read(SERIES.iloc[:, :4].join(others))
+
+
+def test_bounds_are_dropped_and_doses_are_kept(read):
+    bounds = [(SERIES * k).add_suffix(end) for k, end in ((0.8, "_lower"), (1.2, "_upper"))]
+    assert_is_the_matrix(read(SERIES.join(bounds)))
+    doses = ["A", "A_low", "A_high", "B", "B_low", "B_high", "C", "C_low"]
+    assert read((SERIES / SERIES.sum() * 1e6).set_axis(doses, axis=1)).samples == doses
+
+
+@pytest.mark.parametrize("heading", ["", "X", "Unnamed: 0", "id", "No."])
+@pytest.mark.parametrize("names", ["GeneID", "entrez_id"])
+def test_row_numbers_are_not_the_names_of_genes(read, heading, names):
+    table = SERIES.set_axis(pd.Index(START, name=names)).reset_index().rename_axis(heading)
+    expression = read(table)
+    assert expression.genes == list(map(str, START))
+    assert_is_the_matrix(expression)
+
+
+def test_entrez_ids_follow_row_numbers():
+    path = CASES / "row_numbers_before_entrez_ids/counts.csv"
+    assert nb.read_expression(path).genes[:3] == ["10", "31", "96"]
+
+
+def test_estimated_counts_are_normalised_or_named(read):
+    path = CASES / "fractional_counts_uneven_depth/counts.tsv"
+    np.testing.assert_allclose(nb.read_expression(path).values.sum(axis=0), 1e6)
+    (warning,) = read(SERIES * np.arange(1, 9) ** 2 + 0.25).warnings
+    assert "--scale counts" in warning
+
+
+def test_log10_is_undone_and_does_not_pass_for_log2(read):
+    logs = np.log10(SERIES + 1)
+    np.testing.assert_allclose(read(logs, scale="log10").values, SERIES + 1)
+    assert "--scale log10" in read(logs, scale="log2").warnings[0]
