@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.common import RESULTS, markdown_table, save_page, save_results, shared_folder
 from nobias_ppl.classifier.kinds import FREE_TYPES as TYPES
 from nobias_ppl.classifier.whole_tracks import classify_tracks
-from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.readers.read_tracks import read_tracks
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
 NAME = "classifier_tracks"
@@ -30,17 +31,11 @@ CASES = (
 
 
 def classify(positions: np.ndarray, **camera: float) -> tuple[np.ndarray, ...]:
-    """Type probabilities, alpha and confinement of (tracks, points, 2) positions."""
-    count, points, dims = positions.shape
-    tracks = Tracks(
-        positions=positions.reshape(-1, dims).astype(float),
-        frames=np.tile(np.arange(points), count),
-        starts=np.arange(count + 1) * points,
-        names=np.arange(count).astype(str),
-        files=np.full(count, ""),
-        frame_interval=1.0,
-        **camera,
-    )
+    """Type probabilities, alpha and confinement of (tracks, points, 2) positions, as a user's."""
+    count, points, _ = positions.shape
+    spots = pd.DataFrame(positions.reshape(-1, 2).astype(float), columns=["x", "y"])
+    spots["track"], spots["frame"] = np.divmod(np.arange(count * points), points)
+    tracks = read_tracks(spots, unit="um", frame_interval=1.0, **camera)
     table = classify_tracks(tracks)
     return table[COLUMNS].to_numpy(), table["alpha"].to_numpy(), table["confinement"].to_numpy()
 

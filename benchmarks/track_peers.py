@@ -73,6 +73,18 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def option_words(keywords: dict[str, Any]) -> list[str]:
+    """Keywords of ``read_tracks`` as the options of ``nobias fit``."""
+    words = []
+    for name, value in keywords.items():
+        option = f"--{name.replace('_', '-')}"
+        if name == "frames" and value is not None:
+            value = ":".join("" if limit is None else str(limit) for limit in value)
+        if value is not None and value is not False:
+            words.append(option if value is True else f"{option}={value}")
+    return words
+
+
 def run_ours(words: list[str], tracks: Tracks, truth: Answer | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "nobias_ppl", "fit", *words, "--out", folder]
@@ -135,8 +147,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     if args.smaug_result:
         imported["SMAUG"] = score(read_smaug(args.smaug_result), truth)
 
-    words = [str(path)]
-    words += [f"--{k.replace('_', '-')}={v}" for k, v in keywords.items() if v is not None]
+    words = [str(path), *option_words(keywords | {"focal_depth": args.focal_depth})]
     if args.set.endswith("aniso") and not args.tracks:
         words.append("--anisotropic")
     for model in ("camera", "paper"):  # warms the caches
@@ -260,13 +271,16 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             result = measure(args, Path(scratch))
     except InputError as error:
-        raise SystemExit(str(error)) from None
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
     stored = common.load_results(NAME, folder)["sets"] if (folder / f"{NAME}.json").exists() else {}
     result["earlier"] = {} if args.tracks else kept_from(stored.get(name, {}), result["measured"])
     sets = common.save_results(NAME, {"sets": stored | {name: result}}, folder)
     plot(result["measured"] | result["earlier"], folder / f"{NAME}_{name}.png")
     blocks = [block for item in sorted(sets["sets"].items()) for block in describe(*item)]
     common.save_page(NAME, "Tracks: nobias beside its peers", [METHOD, *blocks], folder)
+    imported = {f"{tool} (from MATLAB)": found for tool, found in result["imported"].items()}
+    print(table(result["measured"] | imported), f"Wrote {folder / NAME}.md.", sep="\n\n")
 
 
 if __name__ == "__main__":

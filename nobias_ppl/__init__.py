@@ -4,12 +4,19 @@
 wait for PyMC.
 """
 
-import lazy_loader
+from typing import Any
 
-from nobias_ppl.files.cache_folders import redirect_caches_if_needed
+import lazy_loader
 
 __version__ = "0.2.0"
 FORMAT_VERSION = 2
 
-redirect_caches_if_needed()
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        from nobias_ppl.files.cache_folders import redirect_caches_if_needed
+
+        redirect_caches_if_needed()  # before the name's module imports PyTensor
+    return _load(name)

@@ -1,15 +1,21 @@
 """The adapters of the benchmarks. Those that need a peer skip unless its variable is set."""
 
+import argparse
+import json
 import os
+import re
+import shlex
+import shutil
 import sys
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 
-from benchmarks import track_accuracy
+from benchmarks import common, track_accuracy, track_peers
 from benchmarks.peers import adapters
 from benchmarks.peers.answers import (
     Answer,
@@ -20,6 +26,8 @@ from benchmarks.peers.answers import (
     score,
 )
 from benchmarks.track_fits import matched_states
+from nobias_ppl.cli.main import build_parser, main
+from nobias_ppl.cli.track_options import add_track_options, track_keywords
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
@@ -137,3 +145,52 @@ def test_a_smaug_result_of_version_7_3_is_imported(tmp_path):
     answer = read_smaug(tmp_path / "smaug.mat")
     np.testing.assert_allclose(answer.D, [0.2, 1.5])
     np.testing.assert_allclose(answer.occupancy, [0.6, 0.4])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "",
+        "--keep-drift --frames 100: --columns track=ID,x=A --exposure 0 --channel 0",
+        "--remove-drift --keep-filled --frames :5 --dims 3 --mask a.tif",
+    ],
+)
+def test_every_reading_option_reaches_the_fit(words):
+    add_track_options(parser := argparse.ArgumentParser())
+    keywords = track_keywords(parser.parse_args(words.split()))
+    assert track_keywords(parser.parse_args(track_peers.option_words(keywords))) == keywords
+
+
+def test_the_manuals_comparison_runs_as_printed(simulated, tmp_path, monkeypatch):
+    """The peers' files are mocks, and one short fit answers for all of ours."""
+    page = (Path(__file__).parents[1] / "docs/migrating.md").read_text(encoding="utf-8")
+    printed = re.search(r"python -m benchmarks\.track_peers (.*?)```", page, re.DOTALL)[1]
+    tracks, _ = simulated
+    monkeypatch.chdir(tmp_path)
+    spots = {"track": tracks.track_of_point, "frame": tracks.frames}
+    pd.DataFrame(spots | dict(zip("xy", tracks.positions.T, strict=True))).to_csv("cell.csv")
+    found = {"DdtMean": [0.001, 0.08], "Ddtstd": [0.0, 0.0], "Ptot": [0.4, 0.6]}
+    scipy.io.savemat("vbspt.mat", {"Wbest": {"est": found}, "options": {"timestep": 0.04}})
+    draws = {"Dvals": np.array([0.03, 2.1]), "Pi": np.array([0.5, 0.5])}
+    cells = {name: np.fromiter([draw] * 4, dtype=object) for name, draw in draws.items()}
+    scipy.io.savemat("smaug.mat", {"out": cells})
+
+    def short_fit(command, **_):
+        words = command[command.index("fit") :]
+        out = build_parser("fit").parse_args(words).out
+        if not Path("fit").exists():
+            short = "--model=paper --chains=1 --draws=8 --tune=8 --out=fit"
+            assert main([*words, *short.split()]) == 0
+        shutil.copytree("fit", out, dirs_exist_ok=True)
+        return common.Cost(1.0, 1.0, 100.0)
+
+    monkeypatch.setattr(common, "run_measured", short_fit)
+    monkeypatch.setattr(sys, "argv", ["track_peers", *shlex.split(printed.replace("\\\n", ""))])
+    for variable in [name for name in os.environ if name.startswith("NOBIAS_")]:
+        monkeypatch.delenv(variable)
+    track_peers.main()
+    result = json.loads(Path("comparison/track_peers.json").read_text())["sets"]["your_tracks"]
+    assert result["imported"]["vbSPT"]["D"] == pytest.approx([0.025, 2.0])
+    assert result["imported"]["SMAUG"]["D"] == pytest.approx([0.03, 2.1])
+    assert result["n_steps"] == len(tracks.steps)
+    assert "nobias camera" in Path("comparison/track_peers.md").read_text(encoding="utf-8")

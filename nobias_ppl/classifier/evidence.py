@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from nobias_ppl.classifier.network import CLASSES, Weights, interpret
+from nobias_ppl.classifier.network import CLASSES, Network, interpret
 from nobias_ppl.classifier.windows import Windows, cut, gather, run_network
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.states.filmed_motion import allows_memory, relative_errors
@@ -142,10 +142,10 @@ def _with_fitted_camera(idata: xr.DataTree) -> Tracks:
     return replace(blind(tracks), errors=errors, exposure=float(states["exposure"].mean()))
 
 
-def gather_evidence(labelling: Labelling, weights: Weights | None = None) -> list[Evidence | None]:
+def gather_evidence(labelling: Labelling, network: Network | None = None) -> list[Evidence | None]:
     """For each state its evidence, or None if it has no segment of 5 steps."""
     tracks, windows = labelling.tracks, labelling.windows()
-    output = run_network(tracks, windows, weights)
+    output = run_network(tracks, windows, network)
     found: list[Evidence | None] = [None] * labelling.n_states
     for state in np.unique(windows.owner):
         rows = np.flatnonzero(windows.owner == state)

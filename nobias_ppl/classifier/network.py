@@ -1,8 +1,9 @@
 """The trained networks, run in NumPy. `training.keras_models` defines and trains them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -14,6 +15,8 @@ WEIGHTS = Path(__file__).parent / "weights"
 
 Weights = Sequence[np.ndarray]
 """In the order of Keras's ``get_weights``."""
+Network = Callable[[list[np.ndarray]], Any]
+"""From step and segment features to raw outputs, as a Keras model is called."""
 
 
 def save_weights(weights: Weights, path: Path) -> None:
@@ -31,6 +34,10 @@ def load_weights(path: Path) -> Weights:
 def shipped(name: str) -> Weights:
     """The weights of "network" or "pooling" that come with the package."""
     return load_weights(WEIGHTS / f"{name}.npz")
+
+
+def in_numpy(weights: Weights) -> Network:
+    return lambda features: recurrent(weights, *features)
 
 
 def recurrent(weights: Weights, sequence: np.ndarray, context: np.ndarray) -> np.ndarray:

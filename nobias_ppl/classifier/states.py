@@ -7,12 +7,16 @@ import xarray as xr
 
 from nobias_ppl.classifier.evidence import Labelling, gather_evidence
 from nobias_ppl.classifier.kinds import TYPES
+from nobias_ppl.classifier.network import Network
 from nobias_ppl.classifier.pooling import FEWEST_STEPS, pool
 from nobias_ppl.classifier.verdict import verdict
 
 
-def classify_states(idata: xr.DataTree) -> list[dict[str, Any]]:
+def classify_states(idata: xr.DataTree, *, network: Network | None = None) -> list[dict[str, Any]]:
     """The recurrent network's opinion of each state of a `fit_tracks` result.
+
+    Args:
+        network: a model from `load_network`, to use instead of the shipped one.
 
     Returns:
         For each state, slowest first:
@@ -25,7 +29,7 @@ def classify_states(idata: xr.DataTree) -> list[dict[str, Any]]:
         - `type_note`: the verdict in words, which says whether the network agrees with the fit.
     """
     answers = []
-    for state, evidence in enumerate(gather_evidence(Labelling.from_fit(idata))):
+    for state, evidence in enumerate(gather_evidence(Labelling.from_fit(idata), network)):
         lengths = np.zeros(0, int) if evidence is None else evidence.length
         probabilities, alpha = np.full(len(TYPES), 1 / len(TYPES)), None
         if evidence is not None and lengths.sum() >= FEWEST_STEPS:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nobias_ppl.classifier.features import LONGEST, SHORTEST, Segments, describe
-from nobias_ppl.classifier.network import CLASSES, Weights, recurrent, shipped
+from nobias_ppl.classifier.network import CLASSES, Network, in_numpy, shipped
+from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.data import Tracks
 
 _BATCH_STEPS = 10_000
@@ -39,6 +40,10 @@ def cut(first: np.ndarray, length: np.ndarray, owner: np.ndarray) -> Windows:
     return Windows(first[run] + start, stop - start, owner[run])
 
 
+def whole_tracks(tracks: Tracks) -> Windows:
+    return cut(tracks.starts[:-1], np.diff(tracks.starts) - 1, np.arange(tracks.n_tracks))
+
+
 def gather(tracks: Tracks, windows: Windows) -> Segments:
     """The windows' steps in x and y, with as much of the camera as `tracks` states."""
     reach = np.minimum(np.arange(windows.length.max() + 1), windows.length[:, None])
@@ -55,12 +60,21 @@ def gather(tracks: Tracks, windows: Windows) -> Segments:
     return Segments(steps, np.diff(tracks.frames[points], axis=1), noise, exposure)
 
 
-def run_network(tracks: Tracks, windows: Windows, weights: Weights | None = None) -> np.ndarray:
+def run_network(tracks: Tracks, windows: Windows, network: Network | None = None) -> np.ndarray:
     """(windows, 12) raw outputs of the recurrent network, by default with the shipped weights."""
+    network = in_numpy(shipped("network")) if network is None else network
+    if not callable(network):
+        raise InputError(f"network is a {type(network).__name__}. Give one from load_network().")
     output = np.empty((len(windows.first), 2 * CLASSES))
     for rows in _batches(windows.length):
         features = describe(gather(tracks, windows[rows]))
-        output[rows] = recurrent(weights or shipped("network"), *features)
+        found = np.asarray(network(list(features)))
+        if found.shape != output[rows].shape or not np.isfinite(found).all():
+            raise InputError(
+                f"The network must give {2 * CLASSES} finite numbers for each segment, as that of "
+                "load_network() does. Check its last layer, and that its training did not diverge."
+            )
+        output[rows] = found
     return output
 
 

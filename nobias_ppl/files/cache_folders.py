@@ -3,12 +3,14 @@
 import os
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 
 _ROOM = 100 * 2**20
 """Bytes that the caches of a first fit need, with a margin."""
 
 
+@cache
 def redirect_caches_if_needed() -> None:
     """If the home folder takes no files, send the libraries' caches to a temporary folder.
 

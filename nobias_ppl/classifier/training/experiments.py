@@ -7,7 +7,7 @@ import numpy as np
 
 from nobias_ppl.classifier.evidence import Evidence, Labelling, blind, gather_evidence
 from nobias_ppl.classifier.kinds import ALPHA_RANGES, CLASS_TYPES, RADII, corral_alpha
-from nobias_ppl.classifier.network import Weights
+from nobias_ppl.classifier.network import Weights, in_numpy
 from nobias_ppl.classifier.pooling import FEWEST_STEPS
 from nobias_ppl.classifier.training.examples import log_uniform
 from nobias_ppl.tracks.data import Tracks
@@ -61,7 +61,9 @@ def known_states(
         views[f"{cut}, blind"] = replace(labelling, tracks=blind(tracks))
     known = []
     for name, view in views.items():
-        for state, evidence in enumerate(gather_evidence(view, weights)):
+        for state, evidence in enumerate(
+            gather_evidence(view, in_numpy(weights) if weights else None)
+        ):
             if evidence is not None and evidence.length.sum() >= FEWEST_STEPS:
                 commonest = np.bincount(states[view.point[view.state == state]]).argmax()
                 known.append(KnownState(evidence, motions[commonest], name, index))

@@ -1,4 +1,4 @@
-"""The two networks in Keras, and the loss that they share. Only training needs them."""
+"""The two networks in Keras, and the loss that they share. Classifying needs neither."""
 
 import os
 from importlib.util import find_spec
@@ -17,7 +17,9 @@ from nobias_ppl.errors import InputError
 def import_keras() -> ModuleType:
     """Import late, because it takes seconds."""
     if not (find_spec("keras") and find_spec("tensorflow")):
-        raise InputError("Training needs TensorFlow and Keras: pip install 'nobias_ppl[rnn]'")
+        raise InputError(
+            "The Keras model needs TensorFlow and Keras: pip install 'nobias_ppl[rnn]'"
+        )
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
