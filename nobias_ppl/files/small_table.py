@@ -29,15 +29,17 @@ def group_names(cells: Iterable[str], where: str) -> list[str]:
         where: begins a message, such as ``"sheet.csv: the conditions"``.
     """
     names = [re.sub(r"^(\d+)[.,]0$", r"\1", " ".join(cell.split())) for cell in cells]
+    names = [unicodedata.normalize("NFC", name) for name in names]
     spellings: dict[str, str] = {}
     for name in dict.fromkeys(names):
         if re.fullmatch(r"#[A-Z/0]+[!?]|#N/A", name):
             raise InputError(f"{where} include {name}, a spreadsheet's error. Correct that cell.")
-        alike = re.sub("[\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
+        alike = unicodedata.normalize("NFKC", name).casefold()
+        alike = re.sub("[\u200b-\u200f\ufeff]|[.,;]+$", "", alike)
         if (first := spellings.setdefault(alike, name)) != name:
             raise InputError(
-                f"{where} {first!r} and {name!r} differ only in letter case, or in signs that look "
-                "alike. Spell them alike, or give them different names."
+                f"{where} {first!r} and {name!r} differ only in letter case, or in signs that are "
+                "easily missed. Spell them alike, or give them different names."
             )
     return names
 

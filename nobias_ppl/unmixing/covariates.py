@@ -8,9 +8,10 @@ import pandas as pd
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.files.delimited import typed_numbers
-from nobias_ppl.files.small_table import group_names, read_small_table
+from nobias_ppl.files.small_table import group_names, plain_name, read_small_table
 
-_MISSING = ("", "na", "nan", "n/a", "#n/a")
+_MISSING = ("", "na", "nan", "n/a", "#n/a", "n.d.", "null")
+_NEAR_NUMBER = r"[-+]?[iI]nf(inity)?|([<>~≈≤≥] ?|\w+\.? )[\d.,]+"
 
 
 class Covariate(NamedTuple):
@@ -43,6 +44,10 @@ def read_covariates(
             f"{source}: has no row for {len(absent)} of the samples, such as {absent[0]!r}. Its "
             "column sample must hold the matrix's column names."
         )
+    headings = {plain_name(str(heading)): heading for heading in table}
+    table = table.rename(
+        columns={headings.get(plain_name(n)): n for n in columns if n not in table}
+    )
     if unknown := [name for name in columns if name not in table]:
         raise InputError(
             f"{source}: has no column {unknown[0]!r}. Choose from {', '.join(map(str, table))}."
@@ -55,7 +60,12 @@ def _covariate(column: pd.Series, samples: list[str], source: str) -> Covariate:
     if (blank := column.str.lower().isin(_MISSING)).any():
         raise InputError(f"{source}: {name} is missing for {blank.idxmax()!r}. Fill it in.")
     column = pd.Series(group_names(column, f"{source}: in {name}, the levels"), column.index)
-    numbers = pd.Series(typed_numbers(column, f"{source}: in {name},"), column.index)
+    numbers = pd.Series(
+        typed_numbers(column.str.normalize("NFKC"), f"{source}: in {name},"), column.index
+    )
+    odd = column[~np.isfinite(numbers)]
+    if numbers.nunique() > 2 and len(odd) and odd.str.fullmatch(_NEAR_NUMBER).all():
+        raise InputError(f"{source}: {name} holds numbers, but also {odd.iloc[0]!r}. Correct it.")
     if np.isfinite(numbers).all():
         column = column.groupby(numbers).transform("first")
     levels = list(column.unique())

@@ -142,7 +142,7 @@ def _one_channel(table: pd.DataFrame, chosen: str | int | None, notes: list[str]
     codes, values = pd.factorize(table["channel"])
     names = np.array([*(re.sub(r"[.,]0+$", "", str(value).strip()) for value in values), ""])
     found = list(dict.fromkeys(name for name in names if name))
-    listed = ", ".join(sorted(found)[:8])
+    listed = ", ".join(sorted(found)[:8]) or "none: the column is empty"
     if chosen is None and len(found) > 1:
         raise InputError(
             f"its column channel holds {len(found)} channels ({listed}). Choose one with "
@@ -151,7 +151,9 @@ def _one_channel(table: pd.DataFrame, chosen: str | int | None, notes: list[str]
     if chosen is not None:
         wanted = np.strings.lower(names) == str(chosen).strip().lower()
         if not wanted.any():
-            raise InputError(f"has no channel {str(chosen)!r}. Give --channel one of {listed}.")
+            raise InputError(
+                f"has no channel {str(chosen)!r}. Give --channel one that it has ({listed})."
+            )
         notes.append(f"Only channel {chosen} was read, of {listed}.")
         table = table[wanted[codes]]
     return table.drop(columns="channel")

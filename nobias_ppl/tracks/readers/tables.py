@@ -29,7 +29,7 @@ _LENGTH_ROLES = ("z", "x_error", "y_error", "z_error", "error")
 # Names that give a program away.
 _SIGNATURES = {
     "picasso_csv": {"lpx", "lpy"},
-    "dom_csv": {"trackid", "particleid", "tracklength", "framenumber"},
+    "dom_csv": {"trackid", "framenumber", "xlocerror"},
     "btrack_csv": {"id", "parent", "root"},
     "mtrackj_csv": {"tid", "pid"},
     "minflux_csv": {"tid", "tim"},

@@ -24,6 +24,9 @@ from nobias_ppl.unmixing.readers.headings import names_genes, read_headings
 from nobias_ppl.unmixing.readers.samples import find_samples
 from nobias_ppl.unmixing.readers.tallies import find_tallies
 
+# The headings that R and pandas put over row numbers.
+_UNNAMED = re.compile(r"|X(\.\d)?|V1|\.{3}1|Unnamed: 0|index|row\.?names")
+
 
 def read_table(
     source: Source, keep: Collection[str], drop: Collection[str]
@@ -39,7 +42,9 @@ def read_table(
     width = int(np.median([_filled_width(row) for row in body]))
     header = header[: _filled_width(header)]
     if len(header) == width - 1:
-        header = ["", *header]  # R leaves out the cell above the row names.
+        # R leaves out the cell above the row names, unless it is row numbers that lack theirs.
+        numbered = _counts_up([row[width - 1] for row in body if len(row) >= width])
+        header = [*header, ""] if numbered and width == len(layout.heading(at)) else ["", *header]
     if len(header) < width:
         raise InputError(
             f"{path}: the header on line {layout.ends[at]} has {len(header)} cells, but the rows "
@@ -55,7 +60,8 @@ def read_table(
         for j in range(len(header))
         if j == names
         or 0 < j <= described
-        or (j < names and (not header[j] or _numbers_rows(header[j], cells[j])))
+        or (j < names and _UNNAMED.fullmatch(header[j]))
+        or ((j < names or _UNNAMED.fullmatch(header[j])) and _counts_up(cells[j]))
         or header[j] in drop
         or (cells[j] and not any(map(is_number, cells[j])))
         or not (header[j] or cells[j])
@@ -68,7 +74,7 @@ def read_table(
 
     rows = read_rows(layout, first, text=others)
     table = rows.cells
-    genes = table[names].fillna("").str.strip()
+    genes = table[names].fillna("").str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
     remark = genes.str.startswith(("!", "#", "```")) & table[columns[-1]].isna()
     if promised and len(table) != promised:
         raise InputError(
@@ -117,12 +123,10 @@ def _filled_width(row: list[str]) -> int:
     return max(j for j, cell in enumerate(row) if cell) + 1
 
 
-def _numbers_rows(heading: str, cells: list[str]) -> bool:
-    """Whether a column holds row numbers: any under the headings of R and pandas, or 1, 2, 3."""
-    if not all(cell.isdecimal() and len(cell) < 16 for cell in cells):
-        return False
-    unnamed = re.fullmatch(r"|X(\.\d)?|V1|\.{3}1|Unnamed: 0|index|row\.?names", heading)
-    return bool(unnamed or (len(cells) > 3 and (np.diff(list(map(int, cells))) == 1).all()))
+def _counts_up(cells: list[str]) -> bool:
+    """Whether a column numbers its rows 1, 2, 3, as no sample does."""
+    whole = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 16]
+    return len(whole) == len(cells) >= 10 and bool((np.diff(whole) == 1).all())
 
 
 def _name_column(layout: Layout, at: int, header: list[str], cells: list[list[str]]) -> int:
@@ -135,23 +139,22 @@ def _name_column(layout: Layout, at: int, header: list[str], cells: list[list[st
             f"{path}: line {layout.ends[at]} should name the samples, but holds numbers. Add a "
             "header, or if these are the names, put 'gene' in its first cell."
         )
-    if not labelled and read_headings([header[first]])[0].kind:
-        # As in a BED file, where the chromosome and the position come first.
-        first = next((j for j, name in enumerate(header) if name and names_genes(name)), first)
-        labelled = names_genes(header[first])
-    if not all(map(is_number, cells[first])):
-        return first
-    if _numbers_rows(header[first], cells[first]):
-        later = [j for j in range(first + 1, len(header)) if cells[j]]
-        text = [j for j in later[:1] if not any(map(is_number, cells[j]))]
-        if named := text + [j for j in later if header[j] and names_genes(header[j])]:
-            return named[0]
+    later = [j for j in range(first + 1, len(header)) if cells[j]]
+    named = [j for j in later if header[j] and names_genes(header[j])]
+    text = [j for j in later if not any(map(is_number, cells[j]))]
+    if 2 * sum(map(is_number, cells[first])) <= len(cells[first]):
+        # In a BED file the chromosome comes first, and elsewhere a type or a status may.
+        repeats = 2 * len(set(cells[first])) < len(cells[first])
+        describes = not labelled and (repeats or read_headings([header[first]])[0].kind)
+        return named[0] if describes and named else first
+    after_numbers = not labelled or _UNNAMED.fullmatch(header[first]) or _counts_up(cells[first])
+    if after_numbers and (found := [j for j in later[:1] if j in text and labelled] + named):
+        return found[0]  # Row numbers or a sample stand before the names.
     whole = all(cell.isdecimal() for cell in cells[first])
     if labelled or (whole and re.search("id|gene|probe", header[first], re.IGNORECASE)):
         return first
-    for j in range(first + 1, len(header)):
-        if cells[j] and not any(map(is_number, cells[j])):
-            return j
+    if text:
+        return text[0]
     raise NoTableError(
         f"{path}: the first column, {header[first]!r}, holds numbers, so it could be a sample or "
         "the genes' names. Put the names first, under the heading 'gene'."

@@ -255,3 +255,14 @@ def test_log10_is_undone_and_does_not_pass_for_log2(read):
     logs = np.log10(SERIES + 1)
     np.testing.assert_allclose(read(logs, scale="log10").values, SERIES + 1)
     assert "--scale log10" in read(logs, scale="log2").warnings[0]
+
+
+def test_the_names_are_found_wherever_they_stand(read):
+    numbered = SERIES.assign(GeneID=START, **{"": range(N)})
+    for table, genes in (
+        (numbered, list(map(str, START))),
+        (SERIES.reset_index().assign(status="OK")[["status", *SERIES, "gene"]], list(GENES)),
+    ):
+        expression = read(table.to_csv(index=False))
+        assert expression.genes == genes
+        assert_is_the_matrix(expression)
