@@ -17,6 +17,7 @@ from nobias_ppl.files.source import NoTableError, Source, check_size
 MAX_UNPACKED_BYTES = 2**30
 MAX_CELLS = 30_000_000
 _BYTES_A_CELL = 32
+_SHARED_TEXTS = "xl/sharedStrings.xml"
 _ZIP, _EXCEL_97 = b"PK\3\4", b"\xd0\xcf\x11\xe0"
 
 
@@ -100,6 +101,8 @@ def _check_extent(source: Source, archive: zipfile.ZipFile) -> None:
     check_size(source.path, sum(member.file_size for member in members), limit=MAX_UNPACKED_BYTES)
     if "content.xml" in archive.namelist():
         _check_repeats(source, archive)
+    if _SHARED_TEXTS in archive.namelist():
+        _check_shared_texts(source, archive)
     for member in members:
         with archive.open(member) as part:
             last = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', part.read(4096))
@@ -110,6 +113,18 @@ def _check_extent(source: Source, archive: zipfile.ZipFile) -> None:
                     f"{source.path}: a worksheet reaches cell {(last[1] + last[2]).decode()}, past "
                     f"the limit of {MAX_CELLS:,} cells. Delete stray cells, or save it as CSV."
                 )
+
+
+def _check_shared_texts(source: Source, archive: zipfile.ZipFile) -> None:
+    """An xlsx file stores a text once, but each cell that uses it gets a copy."""
+    lengths = dict(enumerate(map(len, archive.read(_SHARED_TEXTS).split(b"</si>"))))
+    size = sum(
+        lengths.get(int(use[1]), 0)
+        for name in archive.namelist()
+        if name.startswith("xl/worksheets/")
+        for use in re.finditer(rb't="s"[^>]*><v>(\d{1,10})', archive.read(name))
+    )
+    check_size(source.path, size, limit=MAX_UNPACKED_BYTES)
 
 
 def _check_repeats(source: Source, archive: zipfile.ZipFile) -> None:

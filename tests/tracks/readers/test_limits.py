@@ -51,6 +51,13 @@ def ods(rows):
     return buffer.getvalue()
 
 
+def xlsx_of_one_long_text():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as book:
+        book.writestr("xl/sharedStrings.xml", f"<sst><si><t>{'x' * 30_000}</t></si></sst>")
+        book.writestr("xl/worksheets/sheet1.xml", '<row><c t="s"><v>0</v></c></row>' * 20_000)
+    return buffer.getvalue()
+
+
 def parquet_of_one_long_text():
     column = pyarrow.DictionaryArray.from_arrays([0] * 100_000, ["x" * 50_000])
     pyarrow.parquet.write_table(
@@ -83,6 +90,7 @@ def test_limits_hold_with_200_mb_to_spare(tmp_path):
         "long_text.ods": (ods([(10**5, [("x" * 5000, 1)])]), "300 times"),
         "spaces.ods": (ods([(1, [('<text:s text:c="900000000"/>', 1)])]), "300 times"),
         "empty_ends.ods": (ods([*table, (10**6, [("", 1024)])]), "2 points"),
+        "shared.xlsx": (xlsx_of_one_long_text(), "300 times"),
         "dictionary.parquet": (parquet_of_one_long_text(), "300 times"),
     }
     for name, (content, _) in cases.items():
