@@ -279,8 +279,7 @@ def main() -> None:
     plot(result["measured"] | result["earlier"], folder / f"{NAME}_{name}.png")
     blocks = [block for item in sorted(sets["sets"].items()) for block in describe(*item)]
     common.save_page(NAME, "Tracks: nobias beside its peers", [METHOD, *blocks], folder)
-    imported = {f"{tool} (from MATLAB)": found for tool, found in result["imported"].items()}
-    print(table(result["measured"] | imported), f"Wrote {folder / NAME}.md.", sep="\n\n")
+    print(f"Wrote {folder / NAME}.md.")
 
 
 if __name__ == "__main__":
