@@ -22,6 +22,7 @@ def load_network() -> Any:
     model = build_network()
     model.set_weights(shipped("network"))
     model.compile(import_keras().optimizers.Adam(1e-4), loss, jit_compile=False)
+    model.optimizer.build(model.trainable_variables)  # or loading saved weights would warn
     return model
 
 
