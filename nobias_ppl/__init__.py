@@ -8,8 +8,8 @@ from typing import Any
 
 import lazy_loader
 
-__version__ = "0.2.0"
-FORMAT_VERSION = 2
+__version__ = "0.3.0"
+FORMAT_VERSION = 3
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

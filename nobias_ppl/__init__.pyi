@@ -1,6 +1,9 @@
 from .classifier.classify_files import classify_files as classify_files
+from .classifier.fine_tuning import load_network as load_network
+from .classifier.fine_tuning import network_examples as network_examples
 from .classifier.states import classify_states as classify_states
 from .classifier.whole_tracks import classify_tracks as classify_tracks
+from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .errors import UnsupportedModelError as UnsupportedModelError
 from .files.result_folder import load_result as load_result

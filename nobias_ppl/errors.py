@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class UnsupportedModelError(ValueError):
     """A step method cannot sample this model. The message names the variable and the way out."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A run ended before its chains had converged. The message names what is unsettled."""

@@ -7,11 +7,13 @@ import gc
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from nobias_ppl import __version__
-from nobias_ppl.errors import InputError, UnsupportedModelError
+from nobias_ppl.errors import ConvergenceWarning, InputError, UnsupportedModelError
+from nobias_ppl.files.cache_folders import redirect_caches_if_needed
 
 COMMANDS = {
     "demo": "fit built-in simulated tracks, and print the answer beside the truth",
@@ -65,6 +67,7 @@ def _explain(error: OSError) -> str:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
+    redirect_caches_if_needed()
     # Chains are the parallel unit. BLAS threads under them only compete for the same cores.
     for variable in _THREAD_LIMITS:
         os.environ.setdefault(variable, "1")
@@ -76,7 +79,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a log's encoding may lack µ or α
     args = build_parser(words[0] if words else None).parse_args(words or ["--help"])
     try:
-        return args.run(args)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it says so
+            return args.run(args)
     except (InputError, UnsupportedModelError) as error:
         print(f"nobias: error: {error}", file=sys.stderr)
         return BAD_INPUT

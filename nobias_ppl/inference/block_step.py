@@ -41,6 +41,8 @@ class BlockStep(BlockedStep):
     """The length of those dimensions, by which they are known in a variable without ``dims``."""
     unmonitored: tuple[str, ...] = ()
     """Variables that convergence does not wait for, because ``monitored`` speaks for them."""
+    agreed_on: tuple[str, ...] = ("n_factors",)
+    """What is unsettled if ``agrees`` says no."""
     target_accept = 0.8
     """The acceptance rate that a Hamiltonian move is tuned to. ``sample`` sets it if asked."""
     given_start: frozenset[str] = frozenset()

@@ -5,6 +5,7 @@ import math
 import os
 import secrets
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,10 +16,10 @@ import xarray as xr
 from arviz_base import dict_to_dataset, rcParams
 
 from nobias_ppl import FORMAT_VERSION, __version__
-from nobias_ppl.errors import InputError
+from nobias_ppl.errors import ConvergenceWarning, InputError
 from nobias_ppl.inference import checkpoint as checkpoints
 from nobias_ppl.inference.block_step import BlockStep
-from nobias_ppl.inference.diagnostics import Diagnosis, diagnose
+from nobias_ppl.inference.diagnostics import MOST_DIVERGENT, Diagnosis, diagnose
 from nobias_ppl.inference.fingerprint import digest, fingerprint
 from nobias_ppl.inference.model_graph import Point
 from nobias_ppl.inference.progress import ProgressBar
@@ -84,9 +85,9 @@ def sample(
         settings, input_checksum: recorded in the result, and checked against a checkpoint.
 
     Returns:
-        InferenceData. Its ``attrs`` hold ``converged``, the diagnostics, and ``updates``: JSON
-        that names the update which each variable got. ArviZ's ``plot.max_subplots`` is raised,
-        up to 1,000, if ``az.plot_trace`` would otherwise refuse the result.
+        InferenceData. Its ``attrs`` hold ``converged``, the diagnostics, and as JSON the
+        ``unsettled`` quantities and the ``updates`` that the variables got. A run that has not
+        converged also raises a ``ConvergenceWarning``.
     """
     if isinstance(random_seed, np.random.Generator):
         random_seed = int(random_seed.integers(2**31))
@@ -154,19 +155,33 @@ def sample(
                 if path:
                     checkpoints.save(path, run, identity | {"seed": run.seed})
             aligned = ours.align(_inference_data(model, run.draws))
-            diagnosis = diagnose(_monitored(model, ours, aligned, run.draws["posterior"]))
-            converged = diagnosis.converged and ours.agrees(aligned)
+            quantities = _monitored(model, ours, aligned, run.draws["posterior"])
+            diagnosis = diagnose(quantities)
+            unsettled = [*diagnosis.unsettled, *(() if ours.agrees(aligned) else ours.agreed_on)]
             hopeless = run.goal >= ours.gives_up_from and run.goal * diagnosis.shortfall > 2 * cap
-            if converged or run.goal >= cap or (hopeless and not max_draws):
+            if not unsettled or run.goal >= cap or (hopeless and not max_draws):
                 break
             run.goal = min(cap, int(run.goal * np.clip(1.1 * diagnosis.shortfall, 1.25, 1.6)) + 1)
 
+    # More draws would not mend divergences, so the loop does not wait for them.
+    divergent = float(np.mean(run.draws["sample_stats"].get("diverging", 0)))
+    if divergent > MOST_DIVERGENT:
+        unsettled = ["diverging", *ours.agreed_on, *quantities]
+    if unsettled:
+        warnings.warn(
+            f"The chains have not converged: R-hat is {diagnosis.max_rhat:.3g}, bulk ESS is "
+            f"{diagnosis.min_ess_bulk:.0f}, and {divergent:.1%} of the draws diverged. "
+            f"Unsettled: {', '.join(unsettled)}.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
     result = ours.finish(aligned)
     _let_arviz_plot(result)
     result.attrs.update(
         _provenance(run, diagnosis),
         kind=ours.kind,
-        converged=int(converged),
+        converged=int(not unsettled),
+        unsettled=json.dumps(unsettled),
         settings=json.dumps(settings),
         input_checksum=input_checksum,
         updates=json.dumps(updates),

@@ -84,7 +84,7 @@ def fit_tracks(
 def approximate_fit(
     tracks: Tracks, *, draws: int = 300, random_seed: int = 0, **options: Any
 ) -> xr.DataTree:
-    """A quick fit of the camera model, from normal approximations of the posterior's modes.
+    """A quick fit of the camera model, by importance sampling from the first sketches.
 
     It takes the model's options of ``fit_tracks``, and gives its states and steps. No chain runs,
     so the intervals are approximate, and the result never counts as converged.
@@ -109,7 +109,7 @@ def approximate_fit(
 
 def _as_fit(idata: xr.DataTree, tracks: Tracks, focal_depth: Any) -> xr.DataTree:
     idata.attrs["input_checksum"] = tracks.checksum or idata.attrs["input_checksum"]
-    if focal_depth not in (None, "none"):
+    if focal_depth not in (None, "none") and "occupancy_corrected" not in idata["states"]:
         idata["states"] = with_corrected_occupancy(idata, focal_depth)
     idata["posterior"] = _for_plotting(idata["states"].to_dataset())
     return idata
@@ -134,6 +134,8 @@ def _default_step(
         step = _step(tracks, model, {k: v for k, v in options.items() if k != "slow_below"}, fixed)
     except InputError as error:
         raise InputError(f"{', '.join(dict.fromkeys(tracks.files))}: {error}") from None
+    step.slow_below = options["slow_below"]
+    step.focal_depth = None if options["focal_depth"] == "none" else options["focal_depth"]
     calibration = ("dims", "frame_interval", "exposure", "localization_error")
     return step, {
         "model": model,

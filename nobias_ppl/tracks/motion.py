@@ -9,10 +9,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import jnp_zeros
+from scipy.special import erf, jnp_zeros
 
-ORDER_LAG = 0.1
-"""States are ordered, and called slow, by their MSD at this many seconds."""
+LONGEST_LAG = 0.1
+"""A state's D is read from its MSD at no more than this many seconds, or else at one frame."""
 _BALL_ROOTS = (2.0815759778, 5.9403699906, 9.2058401429, 12.4044450219, 15.5792364104)
 
 
@@ -88,6 +88,12 @@ KINDS = (
 CUSTOM = len(KINDS) - 1
 MOTIONS = tuple(kind.name for kind in KINDS[:CUSTOM])
 """The built-in kinds. A kind's place here is its number in a model."""
+
+
+def chance_in_slab(depth: Any, variance: Any) -> Any:
+    """That a molecule anywhere in a slab is still there after a normal step across it."""
+    reach = depth / np.sqrt(2 * variance)
+    return erf(reach) + np.expm1(-reach * reach) / (np.pi**0.5 * reach)
 
 
 def reported_lags(frame_interval: float) -> np.ndarray:

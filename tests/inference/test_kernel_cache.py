@@ -70,7 +70,10 @@ def test_a_home_that_takes_no_files_does_not_stop_compiling_or_plotting(tmp_path
     environment = {k: v for k, v in os.environ.items() if not k.startswith(hidden)}
     environment |= {"HOME": str(tmp_path / "file" / "home"), "TMPDIR": str(tmp_path)}
     script = (
-        "import nobias_ppl, matplotlib, pytensor, pytensor.tensor as pt\n"
+        "import os, nobias_ppl\n"
+        "assert not any(name.startswith('nobias') for name in os.listdir(os.environ['TMPDIR']))\n"
+        "nobias_ppl.InputError\n"
+        "import matplotlib, pytensor, pytensor.tensor as pt\n"
         "matplotlib.get_cachedir()\n"
         "x = pt.dscalar(); print(pytensor.function([x], 2 * x)(21))"
     )

@@ -146,7 +146,7 @@ SHEET = pd.DataFrame({"kit": ["a", "b"] * 12, "same": "a"}, [f"sample_{i}" for i
     ("options", "cause"),
     [
         ({"adjust": "kit"}, "Give --samples"),
-        ({"samples": SHEET, "compare": "Kit"}, "no column 'Kit'. Choose from kit"),
+        ({"samples": SHEET, "compare": "kits"}, "no column 'kits'. Choose from kit"),
         ({"samples": SHEET[1:], "compare": "kit"}, "no row for 1 .* 'sample_0'"),
         ({"samples": SHEET, "compare": "same"}, "for every sample"),
         ({"samples": SHEET.replace("b", np.nan), "adjust": "kit"}, "missing for 'sample_1'"),

@@ -50,9 +50,9 @@ class _Steps:
         sizes = (steps**2).sum(axis=0)
         unit = steps / np.sqrt((sizes if robust else sizes.mean()) + 1e-300)
         turns = [(unit[:, n:] * unit[:, :-n]).sum(axis=0)[self.runs[n + 1]] for n in self.turn_lags]
-        typical = [
-            np.sqrt(np.exp(np.log(x + 1e-300).mean()) if robust else x.mean()) for x in squares
-        ]
+        # A jump of zero counts as one of the smallest, or it alone would set a geometric mean.
+        floored = (np.maximum(x, x[len(x) // 50] + 1e-300) for x in squares)
+        typical = [np.sqrt(np.exp(np.log(x).mean()) if robust else x.mean()) for x in floored]
         quantiles = [np.sqrt(x[(_QUANTILES * len(x)).astype(int)]) for x in squares]
         return [*typical, *(x.mean() for x in turns)], quantiles
 

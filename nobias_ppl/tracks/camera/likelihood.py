@@ -24,7 +24,7 @@ from nobias_ppl.tracks.hdp.block import is_a, parameters
 from nobias_ppl.tracks.hdp.distributions import InitialStatesRV, StateWeightsRV, StickyTransitionsRV
 from nobias_ppl.tracks.hdp.track_likelihood import TrackLikelihood, TrackRV
 from nobias_ppl.tracks.links import Links
-from nobias_ppl.tracks.motion import CUSTOM, ORDER_LAG, reported_lags
+from nobias_ppl.tracks.motion import CUSTOM, LONGEST_LAG, reported_lags
 
 _LEAST_CHANCE = 1e-12
 _SAME_NOISE = 0.01
@@ -252,7 +252,7 @@ def _motion(interval: float, named: dict[str, Any], D: Any, msd: Any) -> dict[st
         return {"D": D if D.ndim == 2 else D[:, None]}
     frames, offsets = np.transpose(NODES)
     lags = interval * (frames + 1e-12) + offsets * named["exposure"]
-    later = np.concatenate([reported_lags(interval), [ORDER_LAG, interval]])
+    later = np.concatenate([reported_lags(interval), [LONGEST_LAG, interval]])
     table = as_float(msd(pt.concatenate([lags, later])))
     if table.ndim != 2:
         raise UnsupportedModelError("msd must return (components, lags) for a vector of lags.")

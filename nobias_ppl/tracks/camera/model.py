@@ -226,7 +226,7 @@ def _losses(links: Links, ends: TrackEnds, focal_depth: FocalDepth) -> dict[str,
             "focal_depth", typical, 1
         )
     elif focal_depth != "none":
-        # A tracker may follow bright spots well beyond the slab that was measured.
-        beyond = pm.Bernoulli("seen_deeper", 0.1) * pm.LogNormal("extra_depth", 0, 0.7)
-        parts["focal_depth"] = pm.Data("focal_depth", float(focal_depth)) * (1 + beyond)
+        # A real focus has a soft edge, and a tracker may follow bright spots well beyond it.
+        stated = pm.Data("log_stated_depth", np.log(focal_depth))
+        parts["focal_depth"] = pm.LogNormal("focal_depth", stated, 0.35)
     return parts

@@ -13,7 +13,7 @@ from nobias_ppl.inference.model_graph import parents
 from nobias_ppl.tracks.hdp.block import is_a
 from nobias_ppl.tracks.hdp.distributions import InitialStatesRV, StateWeightsRV, StickyTransitionsRV
 from nobias_ppl.tracks.hdp.track_likelihood import TrackRV
-from nobias_ppl.tracks.states.camera_states import curves
+from nobias_ppl.tracks.states.camera_states import apparent
 from nobias_ppl.tracks.states.counting import MIN_SHARE
 
 _CHECKED_DRAWS, _CHECKED_LIKELIHOODS = 30, 4
@@ -96,10 +96,11 @@ def _order(aligned: xr.DataTree) -> np.ndarray:
         unused = (frames < MIN_SHARE * frames.sum("slot")).data
         return np.lexsort((records["variance"].mean("axis").data, unused))
     first = records.isel(likelihood=0)
-    size = curves({str(k): v.data for k, v in first.items()}, float(first["frame_interval"][0, 0]))
+    arrays = {str(name): array.data for name, array in first.items()}
+    size = apparent(arrays, float(first["frame_interval"][0, 0]))[1]
     slots = np.arange(records.sizes["slot"])
     unused = slots >= records["n_components"].data[..., None]
-    return np.lexsort((np.where(unused, slots, size[..., -1]), unused))
+    return np.lexsort((np.where(unused, slots, size), unused))
 
 
 def _log_density(model: pm.Model, factor: Any) -> Any:

@@ -10,7 +10,9 @@ import xarray as xr
 from nobias_ppl.inference.block_step import BlockStep
 from nobias_ppl.tracks.hdp.relabel import relabel, slot_dims
 from nobias_ppl.tracks.links import Links
-from nobias_ppl.tracks.states.draws import PREFIX, find_states
+from nobias_ppl.tracks.states.draws import PREFIX, find_states, state_draws
+from nobias_ppl.tracks.states.focal import with_corrected_occupancy
+from nobias_ppl.tracks.states.quantities import SLOW_BELOW, shares_of, slow_and_mobile
 
 Record = dict[str, Any]
 """One draw's records by name, with the model's variables as ``model_NAME`` once a run has ended."""
@@ -20,8 +22,7 @@ _REPLICATES = 40
 _COUNT_ERROR = 0.05
 """The largest standard error, between chains, of the probability of the count or of a kind."""
 _MOST_TERMS, _FEWEST_DRAWS, _MOST_UNITS = 2_000_000, 100, 100_000
-_UNWATCHED = {"source", "membership", "has_motion", "uncounted_share", "rate", "msd"}
-_UNWATCHED |= {"n_switches", "step_share"}
+_UNWATCHED = {"source", "membership", "has_motion", "uncounted_share"}
 
 
 class TrackStep(BlockStep):
@@ -37,6 +38,10 @@ class TrackStep(BlockStep):
     """Whether to put the components of the model's own variables in order, where that is sound."""
     keep_order = False
     """Whether the states are reported in the model's order."""
+    agreed_on = ("n_states", "motion")
+    slow_below = SLOW_BELOW
+    focal_depth: float | None = None
+    """If it is given, the states get their shares of molecules, where the records allow that."""
 
     def __init__(
         self,
@@ -82,7 +87,10 @@ class TrackStep(BlockStep):
 
     def align(self, idata: xr.DataTree) -> xr.DataTree:
         names = [likelihood.name for likelihood in self.likelihoods]
-        return find_states(idata, names=names, keep_order=self.keep_order)
+        aligned = find_states(idata, names=names, keep_order=self.keep_order)
+        if self.focal_depth and "step_share" in aligned["states"]:
+            aligned["states"] = with_corrected_occupancy(aligned, self.focal_depth)
+        return aligned
 
     def monitored(self, aligned: xr.DataTree) -> dict[str, np.ndarray]:
         found = {}
@@ -92,6 +100,9 @@ class TrackStep(BlockStep):
                 values = np.nan_to_num(1 / array.data if name == "dwell_time" else array.data)
                 # An effect that is nearly always off has an interval of zero, however it mixes.
                 found[str(name)] = values * ((values != 0).mean(axis=(0, 1)) > 0.025)
+        draws, shape = state_draws(aligned), aligned["states"]["source"].shape
+        for name, values in slow_and_mobile(draws, shares_of(draws), self.slow_below).items():
+            found[name] = np.nan_to_num(values).reshape(shape)
         return found | {k: aligned["sample_stats"][k].data for k in ("mean_D", "mean_log_variance")}
 
     def agrees(self, aligned: xr.DataTree) -> bool:

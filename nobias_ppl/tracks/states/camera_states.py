@@ -6,7 +6,15 @@ from scipy.linalg import expm
 
 from nobias_ppl.inference.conditioning import draws_where, most_probable
 from nobias_ppl.tracks.data import AXES
-from nobias_ppl.tracks.motion import CUSTOM, KINDS, ORDER_LAG, Motion, reported_lags
+from nobias_ppl.tracks.motion import (
+    CUSTOM,
+    KINDS,
+    LONGEST_LAG,
+    MOTIONS,
+    Motion,
+    chance_in_slab,
+    reported_lags,
+)
 from nobias_ppl.tracks.states.alignment import (
     PAIR,
     STATE,
@@ -25,19 +33,39 @@ _ONE_FRAME, _EIGHT_FRAMES = 2, 7
 """Places among the reported lags."""
 
 
-def curves(records: Arrays, interval: float) -> np.ndarray:
-    """(..., components, lags) one likelihood's MSD at the reported lags, and at ``ORDER_LAG``."""
-    lags, kinds = np.append(reported_lags(interval), ORDER_LAG), records["kind"]
-    found = np.empty((*kinds.shape, len(lags)))
+def _msd(records: Arrays, lags: np.ndarray, interval: float) -> np.ndarray:
+    """(..., components, lags) one likelihood's MSD. Each component may have its own ``lags``."""
+    kinds = records["kind"]
+    lags = np.broadcast_to(lags, (*kinds.shape, lags.shape[-1]))
+    found = np.empty(lags.shape)
     for index in np.unique(kinds).astype(int):
         here, curve = kinds == index, KINDS[index].msd
-        if curve is None:
-            found[here] = records["msd"][here][:, -len(lags) - 1 : -1]
+        if curve is None:  # Between the lags of a modeler's table, the curve is a power law.
+            known = np.log(np.append(reported_lags(interval), LONGEST_LAG))
+            order = np.argsort(known)
+            tables = np.log(records["msd"][here][:, -len(known) - 1 : -1] + 1e-300)[:, order]
+            pairs = zip(np.log(lags[here]), tables, strict=True)
+            found[here] = np.exp([np.interp(x, known[order], table) for x, table in pairs])
         else:
             values = records["D"].mean(axis=-1), *(records[name] for name in Motion._fields[1:])
             motion = Motion(*(x[here][:, None] for x in values))
-            found[here] = curve(lags, motion, interval, records["D"].shape[-1])
+            found[here] = curve(lags[here], motion, interval, records["D"].shape[-1])
     return found
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def apparent(records: Arrays, interval: float) -> tuple[np.ndarray, np.ndarray]:
+    """(..., components) the lag for which a molecule is followed in each, and its D at that lag.
+
+    The lag is the mean run before a switch or a loss from focus. A D from any longer lag would
+    rest on the kind of motion, and not on the data.
+    """
+    step = _msd(records, np.array([interval]), interval)[..., 0]
+    blur, depth = (records[name][..., None] for name in ("exposure", "focal_depth"))
+    seen = np.where(depth > 0, chance_in_slab(depth, step * (1 - blur / interval / 3) + 1e-30), 1)
+    ending = 1 - np.diagonal(records["transition"], axis1=-2, axis2=-1) * seen
+    lag = np.clip(interval / np.maximum(ending, 1e-12), interval, max(interval, LONGEST_LAG))
+    return lag, _msd(records, lag[..., None], interval)[..., 0] / (2 * lag)
 
 
 def camera_states(records: xr.Dataset, keep_order: bool) -> tuple[list[xr.Dataset], xr.Dataset]:
@@ -59,18 +87,19 @@ def camera_states(records: xr.Dataset, keep_order: bool) -> tuple[list[xr.Datase
         for index in range(len(intervals))
     ]
     for own, interval in zip(each, intervals, strict=True):
-        own["curve"] = curves(own, interval)
+        own["curve"] = _msd(own, reported_lags(interval), interval)
+        own["lag"], own["apparent"] = apparent(own, interval)
     frames = np.array([own["frames"] for own in each])
     weights = (frames + 1e-9) / (frames + 1e-9).sum(axis=0)
-    apparent = (weights * [own["curve"][..., -1] for own in each]).sum(axis=0) / (2 * ORDER_LAG)
+    D = (weights * [own["apparent"] for own in each]).sum(axis=0)
     step = (weights * [own["curve"][..., _ONE_FRAME] for own in each]).sum(axis=0)
-    every = label_free(counts, frames.sum(axis=0), apparent, step)
+    every = label_free(counts, frames.sum(axis=0), D, step)
 
     count = most_probable(counts)
     at_count = np.flatnonzero(counts == count)
     order = np.tile(np.arange(count), (counts.size, 1))
     if not keep_order:
-        order[at_count] = _order(each[0], apparent, at_count, count)
+        order[at_count] = _order(each[0], D, at_count, count)
     chains, draws = draws_where(counts == count)
     source = (chains * counts.shape[1] + draws).ravel()
     kinds = np.take_along_axis(each[0]["kind"][source], order[source], 1).astype(int)
@@ -103,7 +132,7 @@ def camera_states(records: xr.Dataset, keep_order: bool) -> tuple[list[xr.Datase
     return datasets, every
 
 
-def _order(records: Arrays, apparent: np.ndarray, draws: np.ndarray, count: int) -> np.ndarray:
+def _order(records: Arrays, speeds: np.ndarray, draws: np.ndarray, count: int) -> np.ndarray:
     """(draws, states) each state's component, with the states from slow to fast."""
     D = records["D"][draws, :count]
     shape = (D + 1e-300) / (D.mean(axis=-1, keepdims=True) + 1e-300)
@@ -113,7 +142,7 @@ def _order(records: Arrays, apparent: np.ndarray, draws: np.ndarray, count: int)
     order = match_states(
         np.log(np.dstack([curve[..., [_ONE_FRAME]] * shape, curve[..., _EIGHT_FRAMES]]) + noise)
     )
-    typical = np.median(np.take_along_axis(apparent[draws], order, 1), axis=0)
+    typical = np.median(np.take_along_axis(speeds[draws], order, 1), axis=0)
     return order[:, np.argsort(typical, kind="stable")]
 
 
@@ -137,7 +166,7 @@ def _in_order(own: Arrays, records: xr.Dataset, source: np.ndarray, order: np.nd
         if name == "transition":
             found[name] = values[rows[..., None], order[..., None], order[:, None]]
         else:
-            by_slot = name == "curve" or "slot" in records[name].dims
+            by_slot = name not in records or "slot" in records[name].dims
             found[name] = values[rows, order] if by_slot else values[source]
     return found
 
@@ -153,9 +182,12 @@ def _states(own: Arrays, interval: float, motion: np.ndarray, alike: np.ndarray)
         own[k] / (own[k].sum(axis=1, keepdims=True) + 1e-300) for k in ("frames", "steps")
     )
     errors = np.abs(own["localization_error"]) * own["typical_noise"][:, None]
+    # Only in a corral or a run is there a second D: that of the diffusion within it.
+    inner = np.isin(motion, [MOTIONS.index("confined"), MOTIONS.index("directed")])
     by_state = {
-        "D": D,
-        "apparent_D": own["curve"][..., -1] / (2 * ORDER_LAG),
+        "D": np.where(inner, D[of_kind], own["apparent"]),
+        "apparent_D": own["apparent"],
+        "apparent_lag": own["lag"],
         "occupancy": share,
         "step_share": steps,
         "dwell_time": dwell_times(rates),
@@ -163,9 +195,8 @@ def _states(own: Arrays, interval: float, motion: np.ndarray, alike: np.ndarray)
         "spread": own["spread"],
     }
     if np.ptp(own["D"], axis=2).any():
-        by_state |= {
-            f"D_{axis}": x for axis, x in zip(AXES, np.moveaxis(own["D"], 2, 0), strict=False)
-        }
+        shape = np.moveaxis(own["D"], 2, 0) / (D + 1e-300)
+        by_state |= {f"D_{axis}": by_state["D"] * x for axis, x in zip(AXES, shape, strict=False)}
     for index, kind in enumerate(KINDS):
         if kind.parameter:
             by_state[kind.parameter] = np.where(
@@ -191,7 +222,7 @@ def _states(own: Arrays, interval: float, motion: np.ndarray, alike: np.ndarray)
         **{name: ((), values) for name, values in shared.items()},
         "transition_matrix": (PAIR, own["transition"]),
         "rate": (PAIR, rates),
-        "msd": (("state", "lag"), own["curve"][of_kind][..., :-1]),
+        "msd": (("state", "lag"), own["curve"][of_kind]),
     }
 
 

@@ -14,6 +14,14 @@ COUNTING_RULE = (
     "frames, and lies between a slower and a faster state, is a switch in progress and no state."
 )
 _FEW_STEPS = 200
+_HEADLINES = {
+    "n_states": "the number of states",
+    "slow_share": "the bound fraction",
+    "mobile_D": "the free D",
+    "apparent_D": "each state's D",
+    "occupancy": "the occupancies",
+    "rate": "the rates",
+}
 
 
 def warnings(idata: xr.DataTree, summary: dict[str, Any]) -> list[str]:
@@ -33,16 +41,15 @@ def warnings(idata: xr.DataTree, summary: dict[str, Any]) -> list[str]:
     if "max_rhat" not in attrs:
         found.append("Convergence was not judged, since the draws do not come from nb.sample.")
     elif not summary["converged"]:
-        mixed = attrs["max_rhat"] <= MAX_RHAT and attrs["min_ess_bulk"] >= MIN_ESS
-        cause = (
-            "the chains disagree on the number or the kinds of states"
-            if mixed
-            else f"R-hat is {attrs['max_rhat']:.3f} (target {MAX_RHAT}) and the effective sample "
-            f"size {attrs['min_ess_bulk']:.0f} (target {MIN_ESS}), "
-            f"worst for {attrs['slowest_quantity']}"
-        )
+        unsettled = summary["diagnostics"]["unsettled"]
+        usable = [name for name in _HEADLINES if name not in unsettled and summary.get(name, True)]
+        words = ", ".join(_HEADLINES[name] for name in usable)
         found.append(
-            f"The run did not converge: {cause}. Run it with more --draws before relying on it."
+            f"The run did not converge: R-hat is {attrs['max_rhat']:.3f} (target {MAX_RHAT}) and "
+            f"the effective sample size {attrs['min_ess_bulk']:.0f} (target {MIN_ESS}). "
+            + f"These are unsettled: {', '.join(unsettled)}. " * bool(unsettled)
+            + f"These can be used: {words}. " * bool(unsettled and usable)
+            + "Add --resume and a larger --max-draws to go on."
         )
     limit = int(idata["states"].attrs["max_states"])
     named = "price" in idata["components"] and not idata["components"]["price"].any()
@@ -72,7 +79,7 @@ def notes(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
         if state["D_is_upper_bound"]:
             found.append(
                 f"State {k} is slower than the noise can resolve: read its D as at most "
-                f"{state['D']['upper']:.2g} µm²/s."
+                f"{state['apparent_D']['upper']:.2g} µm²/s."
             )
         if state.get("dwell_time_is_lower_bound") and len(summary["states"]) > 1:
             found.append(
@@ -80,17 +87,15 @@ def notes(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
                 f"its dwell time: read it as at least {state['dwell_time']['lower'] or 0:.2g} s."
             )
     if "occupancy_corrected" in summary["states"][0]:
-        found.append(
-            "Corrected occupancies are shares of molecules, for a focal depth of "
-            f"{settings['focal_depth']:g} µm. They assume that molecules move freely along z, and "
-            "that short tracks were kept."
-        )
-        if (seen := summary["focal_depth"]) and seen["lower"] > 1.001 * settings["focal_depth"]:
-            found.append(
-                "Fast molecules stay in view for longer than that depth allows, as in a slab of "
-                f"{seen['lower']:.2g} to {seen['upper']:.2g} µm. The rates follow the tracks, and "
-                "the corrected occupancies follow your depth."
+        depth = f"{settings['focal_depth']:g} µm"
+        if seen := summary["focal_depth"]:
+            depth = (
+                f"{seen['lower']:.2g} to {seen['upper']:.2g} µm, from your {depth} and the tracks"
             )
+        found.append(
+            f"Corrected occupancies are shares of molecules, for a focal depth of {depth}. They "
+            "assume that molecules move freely along z, and that short tracks were kept."
+        )
     if settings.get("model") == "paper" and (
         settings["exposure"],
         settings["localization_error"],

@@ -83,6 +83,7 @@ def _filmed(state: xr.Dataset, tracks: Tracks) -> FilmedMotion:
     size, exponent, curve = 2 * float(state["D"]) * interval, 1.0, None
     if motion == "fractional":
         exponent = float(state["exponent"])
+        size = float(state["msd"].sel(lag=interval, method="nearest"))
     elif motion != "brownian":
         size, exponent, curve = _nearest_power_law(state["msd"], interval)
     error, shutter = _camera(state, tracks)

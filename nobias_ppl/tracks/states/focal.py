@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import erf
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.motion import chance_in_slab
 from nobias_ppl.tracks.states.draws import state_draws
 
 _BOOTSTRAP_GROUPS = 1000
@@ -32,13 +32,11 @@ def check_focal_depth(focal_depth: float | str | None) -> None:
 
 
 def chance_of_staying(
-    D: np.ndarray, focal_depth: float, frame_interval: float, exposure: Any = 0.0
+    D: np.ndarray, focal_depth: Any, frame_interval: float, exposure: Any = 0.0
 ) -> np.ndarray:
     """Probability that a molecule anywhere in the slab is inside it one frame later."""
     # Blur averages the positions, which takes a third of the exposure from a step's duration.
-    spread = np.sqrt(2 * np.maximum(D, 1e-30) * (frame_interval - exposure / 3))
-    depth = focal_depth / (np.sqrt(2) * spread)
-    return erf(depth) + np.expm1(-(depth**2)) / (np.sqrt(np.pi) * depth)
+    return chance_in_slab(focal_depth, 2 * np.maximum(D, 1e-30) * (frame_interval - exposure / 3))
 
 
 def corrected_occupancy(idata: xr.DataTree, draws: xr.Dataset, focal_depth: float) -> np.ndarray:
@@ -47,21 +45,26 @@ def corrected_occupancy(idata: xr.DataTree, draws: xr.Dataset, focal_depth: floa
     Args:
         idata: a fit of tracks.
         draws: its ``state_draws``.
-        focal_depth: thickness of the slab, in µm.
+        focal_depth: thickness of the slab in µm, unless the fit has inferred it.
     """
     check_focal_depth(focal_depth)
-    tracks = Tracks.from_dataset(idata.children["tracks"])
     D = draws["D_z" if "D_z" in draws else "D"].transpose("sample", "state").to_numpy()
-    exposure: Any = tracks.exposure or 0
     if "step_share" in draws:
-        seen, exposure = draws["step_share"].data, draws["exposure"].data[:, None]
-        one_frame = draws["msd"].sel(lag=tracks.frame_interval, method="nearest").data
-        D = D * one_frame / (2 * tracks.frame_interval * draws["D"].data + 1e-300)
+        interval, exposure = draws.attrs["frame_interval"], draws["exposure"].data[:, None]
+        one_frame = draws["msd"].sel(lag=interval, method="nearest").data
+        D = D * one_frame / (2 * interval * draws["D"].data + 1e-300)
+        depth = draws["focal_depth"].data[:, None] if "focal_depth" in draws else focal_depth
+        nodes, weights = np.polynomial.hermite_e.hermegauss(7)
+        each = D * np.exp(np.multiply.outer(nodes, draws["spread"].data))
+        staying = np.tensordot(weights, chance_of_staying(each, depth, interval, exposure), 1)
+        shares = draws["step_share"].data / staying
     else:
         # The draws say how uncertain the labels are. Which molecules were seen is chance as well.
+        tracks = Tracks.from_dataset(idata.children["tracks"])
         occupancy = draws["occupancy"].transpose("sample", "state").to_numpy()
         seen = _resampled_step_counts(idata, tracks, len(D)) * occupancy / occupancy.mean(axis=0)
-    shares = seen / chance_of_staying(D, focal_depth, tracks.frame_interval, exposure)
+        camera = tracks.frame_interval, tracks.exposure or 0
+        shares = seen / chance_of_staying(D, focal_depth, *camera)
     return shares / shares.sum(axis=1, keepdims=True)
 
 

@@ -16,7 +16,7 @@ from nobias_ppl.tracks.states.fit_verdict import fit_verdict
 _PER_STATE = (
     *("D", "D_x", "D_y", "D_z", "occupancy", "dwell_time", "step_correlation"),
     *("occupancy_corrected", "K", "exponent", "radius", "speed", "spread", "apparent_D"),
-    "state_localization_error",
+    *("state_localization_error", "apparent_lag", "slow_part"),
 )
 _SHARED = (
     *("localization_error", "exposure", "outlier_share", "stray_share", "error_spread"),
@@ -39,7 +39,14 @@ def _where_defined(draws: np.ndarray) -> dict[str, float | None] | None:
     return estimate(defined) if 2 * len(defined) > len(draws) else None
 
 
-def _states(draws: xr.Dataset) -> list[dict[str, Any]]:
+def _slow_below(idata: xr.DataTree) -> float:
+    return json.loads(idata.attrs.get("settings", "{}")).get("slow_below", quantities.SLOW_BELOW)
+
+
+def _states(draws: xr.Dataset, slow_below: float) -> list[dict[str, Any]]:
+    parts = quantities.slow_parts(draws, slow_below), quantities.apparent_D(draws)
+    dims = ("sample", "state")
+    draws = draws.assign(slow_part=(dims, parts[0]), apparent_D=(dims, parts[1]))
     unresolved = quantities.D_is_upper_bound(draws, draws.attrs["frame_interval"])
     states = []
     for k in range(draws.sizes["state"]):
@@ -52,7 +59,7 @@ def _states(draws: xr.Dataset) -> list[dict[str, Any]]:
         state["dwell_time"]["mean"] = float(dwell) if np.isfinite(dwell) else None
         state["D_is_upper_bound"] = bool(unresolved[k])
         if unresolved[k]:
-            for name in (name for name in state if name in ("D", "D_x", "D_y", "D_z")):
+            for name in state.keys() & {"D", "D_x", "D_y", "D_z", "apparent_D"}:
                 state[name]["lower"] = 0.0
         if "n_switches" in draws:
             state["dwell_time_is_lower_bound"] = bool(
@@ -76,7 +83,7 @@ def summarize(idata: xr.DataTree, likelihood: str | None = None) -> pd.DataFrame
             pooled, each by the time that it observes.
     """
     rows = []
-    for state in _states(state_draws(idata, likelihood)):
+    for state in _states(state_draws(idata, likelihood), _slow_below(idata)):
         row: dict[str, Any] = {}
         for name, value in state.items():
             if name not in _PER_STATE:
@@ -143,9 +150,7 @@ def summary_dict(idata: xr.DataTree) -> dict[str, Any]:
     draws, attrs = state_draws(idata), idata.attrs
     settings = json.loads(attrs.get("settings", "{}"))
     counts, times = np.unique(idata["sample_stats"]["n_states"], return_counts=True)
-    shares = draws["occupancy_corrected" if "occupancy_corrected" in draws else "occupancy"].data
-    slow_below = settings.get("slow_below", quantities.SLOW_BELOW)
-    headline = quantities.slow_and_mobile(draws, shares, slow_below)
+    headline = quantities.slow_and_mobile(draws, quantities.shares_of(draws), _slow_below(idata))
     sometimes = (name for name in ("localization_error_z", "uncounted_share") if name in draws)
     max_rhat = attrs.get("max_rhat", np.nan)
     summary = {
@@ -155,7 +160,7 @@ def summary_dict(idata: xr.DataTree) -> dict[str, Any]:
             str(k): float(p) for k, p in zip(counts, times / times.sum(), strict=True)
         },
         "count_by_price": _count_by_price(idata["components"].to_dataset()),
-        "states": _states(draws),
+        "states": _states(draws, _slow_below(idata)),
         **{name: _where_defined(values) for name, values in headline.items()},
         **_matrix(draws["transition_matrix"], "transition_matrix"),
         **_matrix(draws["rate"], "rates"),
@@ -169,6 +174,7 @@ def summary_dict(idata: xr.DataTree) -> dict[str, Any]:
         "diagnostics": {
             "max_rhat": float(max_rhat) if np.isfinite(max_rhat) else None,
             "min_ess_bulk": float(attrs.get("min_ess_bulk", 0)),
+            "unsettled": json.loads(attrs.get("unsettled", "[]")),
             "sweeps": int(attrs.get("sweeps", 0)),
             "sampling_seconds": float(attrs.get("sampling_seconds", 0)),
         },

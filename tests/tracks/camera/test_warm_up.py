@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-
-import nobias_ppl as nb
 from nobias_ppl.tracks.camera.sampler.mode_search import first_state, search
 from nobias_ppl.tracks.camera.sampler.pilot import run_pilot
 from nobias_ppl.tracks.camera.sampler.sweep import sweep
+
+import nobias_ppl as nb
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import erf
 
 from nobias_ppl.tracks.camera.kernels.beliefs import Frailty, Law, Moments, Number, Timing
 from nobias_ppl.tracks.camera.kernels.memory_modes import (
@@ -19,7 +18,7 @@ from nobias_ppl.tracks.camera.kernels.memory_modes import (
 )
 from nobias_ppl.tracks.camera.kernels.tracing import Tape, Trace, leaves
 from nobias_ppl.tracks.camera.parameters import layout
-from nobias_ppl.tracks.motion import KINDS, Motion
+from nobias_ppl.tracks.motion import KINDS, Motion, chance_in_slab
 
 SWITCH_TIMES = 3
 _LEAST_CHANCE = 1e-12
@@ -192,8 +191,7 @@ def _survival(
         if not structure.slab:
             return lit
         variance = old * (blur + timing.old[0]) + new * timing.new[0]
-        depth = camera["focal_depth"] / recording.unit / np.sqrt(2 * variance + 1e-12)
-        return lit * (erf(depth) + np.expm1(-depth * depth) / (np.pi**0.5 * depth))
+        return lit * chance_in_slab(camera["focal_depth"] / recording.unit, variance + 1e-12)
 
     def lost(rate: Number) -> Number:
         return 1 + 1e-9 - in_slab(rate, rate, timings[0])

@@ -12,7 +12,6 @@ from nobias_ppl.tracks.camera.sampler.target import State
 
 _MEMORIES = (0.0, 0.8, 0.0, 0.5)
 """The correlation of each proposal with the present state, in turn."""
-_FEW_LINKS = 1000
 _MAX_LEAPFROGS, _MAX_BOUNCES = 40, 20
 _DIVERGENT = 1000.0
 
@@ -21,7 +20,8 @@ class Pace(NamedTuple):
     """The work for each draw, which warm-up suits to how well the proposal fits."""
 
     proposals: float
-    renewing: bool  # whether ``renew`` is all that it takes
+    renewing: bool  # whether they are taken by ``renew``, or else by ``propose``
+    local: float  # the chance of the local moves
     step_size: float
 
     def tuned(self, excess: float) -> "Pace":
@@ -54,17 +54,22 @@ def renew(
 
 
 def sweep(
-    proposal: Proposal, here: Weighed, pace: Pace, rng: np.random.Generator
-) -> tuple[Weighed, dict[str, Any]]:
-    """The next state by Metropolis-Hastings, which needs less of the proposal. With its stats."""
-    for turn in range(round(pace.proposals)):
-        here = propose(proposal, here, _MEMORIES[turn % len(_MEMORIES)], rng)
-    # Changing one choice and nothing else seldom works once there are many links.
-    for _ in range(min(1 + _FEW_LINKS // proposal.target.n_links, 4)):
+    proposal: Proposal, here: Weighed, left: float, pace: Pace, rng: np.random.Generator
+) -> tuple[Weighed, float, dict[str, Any]]:
+    """The next point, the share of its time that is ``left``, and its stats."""
+    if pace.renewing:
+        here, left = renew(proposal, here, left, pace.proposals, rng)
+    else:
+        for turn in range(round(pace.proposals)):
+            here = propose(proposal, here, _MEMORIES[turn % len(_MEMORIES)], rng)
+        here = refresh_unused(proposal, here, rng)
+    if rng.random() < pace.local:
         here = change_choice(proposal, here, rng)
-    here, *found = hamiltonian(proposal, here, pace.step_size, rng)
+        here, *found = hamiltonian(proposal, here, pace.step_size, rng)
+    else:
+        found = [np.nan, rng.gamma(here.u.shape[-1] / 2) - here.state.log_density, False]
     stats = dict(zip(("hamiltonian_acceptance", "energy", "diverging"), found, strict=True))
-    return refresh_unused(proposal, here, rng), stats
+    return here, left, stats | {"weight": np.exp(here.log_weight - proposal.log_mass)}
 
 
 def propose(proposal: Proposal, here: Weighed, memory: float, rng: np.random.Generator) -> Weighed:
@@ -166,16 +171,16 @@ def hamiltonian(
     size = step_size * (rng.uniform(0.8, 1.2) if rng.random() < 0.9 else rng.uniform(0.1, 0.5))
     leapfrogs = min(_MAX_LEAPFROGS, int(np.ceil(rng.uniform(1, 2.5) / step_size)))
     momentum, (state, log_density, slope) = rng.normal(size=len(u)), visit(start)
-    before, shift = momentum @ momentum / 2 - log_density, log_density - state.log_density
+    before, shift = float(momentum @ momentum) / 2 - log_density, log_density - state.log_density
     for _ in range(leapfrogs):
         momentum += size / 2 * slope
         u, x = _glide(sketch, u, momentum, size), start.x.copy()
         x[used] = sketch.place(u)
         state, log_density, slope = visit(State(start.slots, start.choices, x))
         momentum += size / 2 * slope
-        if not momentum @ momentum / 2 - log_density < before + _DIVERGENT:
+        if not float(momentum @ momentum) / 2 - log_density < before + _DIVERGENT:
             return Trajectory(here, 0.0, before + shift, True)
-    after = momentum @ momentum / 2 - log_density
+    after = float(momentum @ momentum) / 2 - log_density
     chance = float(np.exp(min(0, before - after)))
     if there := proposal.weigh(state):
         shares = [proposal.log_share(x, start.slots, index) for x in (there, here)]

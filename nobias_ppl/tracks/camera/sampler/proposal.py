@@ -21,6 +21,8 @@ _CLOSE = 3.0
 """Two states whose sizes are within this factor may be listed in either order."""
 _FLATNESS = 0.85
 """A member's weight is its mass to this power, in case that is underrated."""
+_SURPLUS = 0.8
+"""What is added to the log weight of a larger count than the best, which is harder to sketch."""
 _MOST_TRIES = 200
 
 
@@ -86,12 +88,13 @@ class Proposal:
         self.target, self.reference, self.members = target, reference, members
         masses = np.array([member.log_mass for member in members])
         self.log_mass = np.logaddexp.reduce(masses)
-        self.log_weights = _FLATNESS * masses - np.logaddexp.reduce(_FLATNESS * masses)
-        self._counts: dict[int, _Count] = {}
         counts = np.array([len(member.slots) for member in members])
+        weights = _FLATNESS * masses + _SURPLUS * (counts > counts[masses.argmax()])
+        self.log_weights = weights - np.logaddexp.reduce(weights)
+        self._counts: dict[int, _Count] = {}
         for n in np.unique(counts).tolist():
             indices = np.flatnonzero(counts == n)
-            sketches, *rest = zip(*(members[i] for i in indices), strict=True)
+            sketches, *rest = zip(*(members[i] for i in indices.tolist()), strict=True)
             sketch = Sketch(*map(np.array, zip(*sketches, strict=True)))
             stacked = Member(sketch, *map(np.array, rest))
             widths = np.sqrt(2 * np.pi) * np.diagonal(sketch.root, axis1=1, axis2=2)

@@ -77,11 +77,13 @@ def is_known(target: Target, peak: Peak, peaks: list[Peak]) -> bool:
 
 def plausible(peaks: list[Peak]) -> list[Peak]:
     """Those of the modes, best first, that are worth a sketch."""
-    best = peaks[0].log_evidence
+    best, n = peaks[0].log_evidence, peaks[0].state.n
     kept = [peak for peak in peaks if peak.log_evidence > best - _KEEP][:_MAX_SKETCHES]
-    # A larger count has many minor modes, whose sum may far exceed its best.
-    for peak in (peak for peak in peaks if peak.log_evidence > best - _KEEP_COUNT):
-        kept += [peak] * all(peak.state.n != other.state.n for other in kept)
+    # A larger count has many wide modes, whose sum may far exceed what Laplace gives its best.
+    for peak in peaks[len(kept) :]:
+        alike = [other.state for other in kept if other.state.n == peak.state.n]
+        room = _MAX_SKETCHES // 3 if peak.state.n == n + 1 else 1
+        kept += [peak] * (peak.log_evidence > best - _KEEP_COUNT and len(alike) < room)
     return kept
 
 
@@ -248,7 +250,6 @@ class _Search:
             if not modes or modes[0].log_evidence < best.log_evidence - _KEEP:
                 return
             self._grow(modes[0], best.log_evidence - _KEEP_COUNT)
-            self.explore(only=n, margin=max(0, modes[0].log_evidence - best.log_evidence + _KEEP))
 
 
 @contextmanager

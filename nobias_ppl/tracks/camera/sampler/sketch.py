@@ -78,7 +78,7 @@ class Sketch(NamedTuple):
 
     def part(self, chosen: np.ndarray) -> "Sketch":
         """The sketch of some coordinates, which are independent of the others."""
-        return Sketch(*(x[chosen] for x in self[:4]), self.root[np.ix_(chosen, chosen)])
+        return Sketch._make([*(x[chosen] for x in self[:4]), self.root[np.ix_(chosen, chosen)]])
 
     def with_part(self, chosen: np.ndarray, part: "Sketch") -> "Sketch":
         whole = Sketch(*(x.copy() for x in self))

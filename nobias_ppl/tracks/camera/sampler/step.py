@@ -14,7 +14,7 @@ from nobias_ppl.inference.model_graph import Point, parents
 from nobias_ppl.tracks.camera.fit_check import check_fit
 from nobias_ppl.tracks.camera.kernels.packed_links import Value
 from nobias_ppl.tracks.camera.sampler.growth import Fitter
-from nobias_ppl.tracks.camera.sampler.moves import Pace, renew, sweep
+from nobias_ppl.tracks.camera.sampler.moves import Pace, sweep
 from nobias_ppl.tracks.camera.sampler.proposal import Member, Proposal
 from nobias_ppl.tracks.camera.sampler.records import Recorder
 from nobias_ppl.tracks.camera.sampler.reference import Reference, pick
@@ -137,17 +137,10 @@ class CameraStep(TrackStep):
                 state = target.reorder(state, list(memory["order"]))
             here = proposal.weigh(state) or proposal.weigh(target.sort(target.evaluate(state)))  # type: ignore[assignment]
             here = here or proposal.sample(1, state, rng)[0]
-        pace = Pace(*memory["pace"])
-        if pace.renewing:
-            left = memory.get("left") or rng.random()
-            here, memory["left"] = renew(proposal, here, left, pace.proposals, rng)
-            energy = rng.gamma(len(here.state.x) / 2) - here.state.log_density
-            stats = {"hamiltonian_acceptance": np.nan, "energy": energy, "diverging": False}
-        else:
-            here, stats = sweep(proposal, here, pace, rng)
-            if self.tune:
-                memory["pace"] = pace.tuned(stats["hamiltonian_acceptance"] - self.target_accept)
-        stats["weight"] = np.exp(here.log_weight - proposal.log_mass)
+        pace, left = Pace(*memory["pace"]), memory.get("left") or rng.random()
+        here, memory["left"], stats = sweep(proposal, here, left, pace, rng)
+        if self.tune and not np.isnan(acceptance := stats["hamiltonian_acceptance"]):
+            memory["pace"] = pace.tuned(acceptance - self.target_accept)
         if memory["room"] and stats["weight"] > _STUCK:
             (fitter := Fitter(proposal, 0, rng)).grow(here)
             memory["members"] = fitter.proposal.members

@@ -27,6 +27,8 @@ _POOR = 0.12
 """Below this rate of acceptance, the chains need Hamiltonian moves."""
 _MH_PROPOSALS, _RENEWAL = 8, 2.0
 """The proposals for each draw with those moves, and without them, times the rate."""
+_CHEAP_LINKS = 600
+"""With more links than this, only a share of the draws can afford the local moves."""
 _OUTLIER = 20.0
 """A point with this many times the mean weight gets a member of its own."""
 _LAPLACE_WORTH, _INHERITED_WORTH = 4.0, 20.0
@@ -59,6 +61,7 @@ class Weighing(Fitter):
         for index, peak in enumerate(peaks):
             distance = min((self._distance(index, other) for other in self.leaders), default=np.inf)
             matters = peak.log_evidence > self.proposal.log_mass + np.log(_MATTERS)
+            matters |= peak.state.n > self.like.n
             if distance < np.inf:
                 self._inherit(index, {i: self.proposal.members[i].sketch for i in self.leaders})
                 self.update(index, sketch=self.guesses[index][0])
@@ -66,7 +69,8 @@ class Weighing(Fitter):
                 self.leaders.append(index)
                 self.guesses[index] = self.guesses[index][0], _LAPLACE_WORTH
                 for _ in range(2):
-                    self.settle(index, peak.state, _FIRST_GRADIENTS)
+                    log_mass = self.settle(index, peak.state, _FIRST_GRADIENTS)[1]
+                self.update(index, log_mass=max(log_mass, peak.log_evidence))
 
     def _distance(self, index: int, other: int) -> float:
         """Between two modes, along the coordinates that both have."""
@@ -96,7 +100,8 @@ class Weighing(Fitter):
         """Weigh, refit and grow the proposal, until no point has an outlying weight."""
         target, rng = self.proposal.target, self.rng
         effort = float(np.clip((8000 / target.n_links) ** 0.4, 0.5, 2.5))
-        size, pace, rates = int(effort * _POINTS), Pace(_MH_PROPOSALS, False, 0.5), []
+        size, pace, rates = int(effort * _POINTS), Pace(_MH_PROPOSALS, False, 1.0, 0.5), []
+        cheap = target.n_links < 2 * _CHEAP_LINKS
         drawn = np.full(len(self.guesses), _LAPLACE_WORTH)
         for turn in range(len(_ENOUGH)):
             proposal = self.proposal
@@ -107,7 +112,7 @@ class Weighing(Fitter):
             order = np.argsort(-logs - rng.gumbel(size=len(logs)))
             for rank, index in enumerate(order[: int(_GRADIENTS * (1 - rates[-1]))]):
                 point = points[index]
-                if rank < 20 and (target.reads_others or rates[-1] < _POOR):
+                if rank < 20 and (target.reads_others or cheap or rates[-1] < _POOR):
                     point, acceptance, *_ = hamiltonian(proposal, point, pace.step_size, rng)
                     pace = pace.tuned(acceptance - target_accept)
                 self.show(point, *proposal.explain(point, rng)[:2])
@@ -126,11 +131,12 @@ class Weighing(Fitter):
         rate = max(rates[-2:])
         # The masses hold only for the present values of the variables that other steps own.
         if rate > _POOR and not target.reads_others and self._knows_unused():
-            pace = pace._replace(proposals=_RENEWAL / rate, renewing=True)
+            local = min(1, _CHEAP_LINKS / target.n_links)
+            pace = Pace(_RENEWAL / rate, True, local, pace.step_size)
         return self.proposal, pace
 
     def _knows_unused(self) -> bool:
-        """Whether the reference is the prior of the unused slots, as it is if they are independent."""
+        """Whether the reference is the prior of the unused slots, as it is if independent."""
         proposal, like = self.proposal, self.like
         (values, entries), logs = proposal.target.unused(like.n), []
         for _ in range(10):
