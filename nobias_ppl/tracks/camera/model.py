@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.camera.likelihood import CameraTracks
+from nobias_ppl.tracks.camera.parameters import NO_RADIUS
 from nobias_ppl.tracks.camera.track_ends import TrackEnds
 from nobias_ppl.tracks.data import AXES, Tracks
 from nobias_ppl.tracks.hdp.distributions import InitialStates, StateWeights, StickyTransitions
@@ -22,6 +23,9 @@ NamedState = Mapping[str, Any]
 _KIND_ODDS = {"brownian": 6, "fractional": 1, "confined": 1, "directed": 1}
 _GAIN_PER_LINK, _CROSSOVER = 1e-3, 10_000
 _CROSSING_FRAMES, _RUN_STEPS = 8.0, 1.2
+_ERRORS = ("localization_error", "localization_error_z")
+_IMMOBILE = 7.0
+"""How far the log D of an immobile state is below the typical one."""
 
 
 def state_price(n_links: int) -> float:
@@ -66,9 +70,12 @@ def camera_model(
         parts["spread"] = pm.Bernoulli("molecules_differ", 0.1) * pm.Truncated(
             "spread", pm.LogNormal.dist(np.log(0.35), 0.7), lower=0, upper=2.5, dims="slot"
         )
+        parts["exponent_spread"] = pm.Bernoulli("exponents_differ", 0.1) * pm.Truncated(
+            "exponent_spread", pm.LogNormal.dist(np.log(0.15), 0.6), lower=0, upper=0.7, dims="slot"
+        )
         if track_ends and (ends := TrackEnds.of(links)).informative:
             parts |= _losses(links, ends, focal_depth)
-        CameraTracks("steps", links, **parts, **_camera(links), **_mislinks(links))
+        CameraTracks("steps", links, **parts, **_camera(links, parts), **_mislinks(links))
     return model
 
 
@@ -96,7 +103,9 @@ def _free_states(
     log_typical = pm.Data(
         "log_typical_D", np.log(small * large / (2 * links.tracks.frame_interval))
     )
-    D = pm.LogNormal("D", log_typical, 2.5, dims=("slot", "axis")[: 1 + anisotropic])
+    # One state in ten does not move at all, so that pure noise needs no corral to explain it.
+    either = pm.LogNormal.dist(log_typical - np.array([0, _IMMOBILE]), [2.5, 2])
+    D = pm.Mixture("D", [0.9, 0.1], either, dims=("slot", "axis")[: 1 + anisotropic])
     odds = np.array([_KIND_ODDS[name] * (name in allowed) for name in MOTIONS])
     kind = (
         pm.Categorical("kind", odds / odds.sum(), dims="slot")
@@ -124,6 +133,7 @@ def _shapes(D: Any, interval: Any, centres: dict[str, Any]) -> dict[str, Any]:
     if "directed" in centres:
         steps = pm.LogNormal("run_steps", centres["directed"], 0.9, dims="slot")
         shapes["speed"] = steps * pt.sqrt(2 * mean_D / interval)
+        shapes["speed_spread"] = pm.LogNormal("speed_spread", np.log(0.2), 0.9)
     return shapes
 
 
@@ -171,12 +181,12 @@ def _interval(tracks: Tracks) -> Any:
     return model["frame_interval"] if known else pm.Data("frame_interval", tracks.frame_interval)
 
 
-def _camera(links: Links) -> dict[str, Any]:
+def _camera(links: Links, motion: dict[str, Any]) -> dict[str, Any]:
     """The noise and the exposure."""
     tracks, parts = links.tracks, {}
     if tracks.localization_error is None:
         median = pm.Data("median_step", np.median(links.step_size))
-        for name in ("localization_error", "localization_error_z")[: 1 + (tracks.dims == 3)]:
+        for name in _ERRORS[: 1 + (tracks.dims == 3)]:
             parts[name] = pm.Weibull(name, 2, median)
     else:
         parts["localization_error"] = pm.Data(
@@ -195,13 +205,23 @@ def _camera(links: Links) -> dict[str, Any]:
         parts["exposure"] = _interval(tracks) * share
     else:
         parts["exposure"] = pm.Data("exposure", float(tracks.exposure))
+    # Under an unknown exposure, a shorter one has the same effect.
+    if tracks.exposure and tracks.localization_error is None:
+        gain = pm.Bernoulli("blur_adds_noise", 0.1) * pm.LogNormal("blur_noise", np.log(0.03), 0.8)
+        D = motion["D"].mean(axis=1) if motion["D"].ndim == 2 else motion["D"]
+        for name in _ERRORS[: 1 + (tracks.dims == 3)]:
+            parts[name] = pt.sqrt(parts[name] ** 2 + gain * 2 * D * parts["exposure"])
     # No molecule switches only between frames, but many simulations do.
     return parts | {"on_boundary": pm.Bernoulli("on_boundary", 0.002)}
 
 
 def _mislinks(links: Links) -> dict[str, Any]:
     long_step = pm.Data("long_step", 0.7 * np.quantile(links.step_size, 0.99))
+    lengths = np.linalg.norm(links.displacement[links.span == 1], axis=1)
+    longest = pm.Data("longest_step", lengths.max() if len(lengths) else NO_RADIUS)
+    radius = longest * (1 + pm.Exponential("radius_margin", 2))
     return {
+        "search_radius": pt.where(pm.Bernoulli("has_radius", 0.1), radius, NO_RADIUS),
         "outlier_share": pm.Bernoulli("wrong_links", 0.1)
         * pt.sigmoid(pm.Normal("outlier_logit", -5, 1.2)),
         "outlier_scale": long_step * (1 + pm.LogNormal("outlier_width")),

@@ -19,6 +19,8 @@ class Parameter(NamedTuple):
     high: float = np.inf
 
 
+NO_RADIUS = 1e9
+"""The search radius of a tracker that has none."""
 SLOT_DIMS = ("slot", "next_slot")
 PARAMETERS = {
     "initial": Parameter(("slot",), high=1 + 1e-9),
@@ -28,8 +30,10 @@ PARAMETERS = {
     "exponent": Parameter(("slot",), default=1.0, high=2.0),
     "radius": Parameter(("slot",), default=1.0),
     "speed": Parameter(("slot",), low=-np.inf),
+    "speed_spread": Parameter((), default=1e3),
     "msd": Parameter(("slot", "node")),
     "spread": Parameter(("slot",)),
+    "exponent_spread": Parameter(("slot",)),
     "localization_error": Parameter(("slot", "axis"), low=-np.inf),
     "error_spread": Parameter(()),
     "error_persistence": Parameter((), default=1.0, high=1.0),
@@ -38,6 +42,7 @@ PARAMETERS = {
     "on_boundary": Parameter((), high=1.0),
     "outlier_share": Parameter((), high=1.0),
     "outlier_scale": Parameter((), default=1.0),
+    "search_radius": Parameter((), default=NO_RADIUS),
     "stray_share": Parameter((), high=1.0),
     "bleaching_rate": Parameter(()),
     "early_loss": Parameter((), low=-np.inf),

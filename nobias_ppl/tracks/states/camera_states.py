@@ -5,6 +5,7 @@ import xarray as xr
 from scipy.linalg import expm
 
 from nobias_ppl.inference.conditioning import draws_where, most_probable
+from nobias_ppl.tracks.camera.parameters import NO_RADIUS
 from nobias_ppl.tracks.data import AXES
 from nobias_ppl.tracks.motion import (
     CUSTOM,
@@ -28,7 +29,7 @@ from nobias_ppl.tracks.states.alignment import (
 
 Arrays = dict[str, np.ndarray]
 _SHOWN = 0.9
-"""The probability of a focal slab from which its depth is reported."""
+"""The probability of a focal slab or a search radius from which its size is reported."""
 _ONE_FRAME, _EIGHT_FRAMES = 2, 7
 """Places among the reported lags."""
 
@@ -193,6 +194,7 @@ def _states(own: Arrays, interval: float, motion: np.ndarray, alike: np.ndarray)
         "dwell_time": dwell_times(rates),
         "n_switches": own["exits"],
         "spread": own["spread"],
+        "exponent_spread": own["exponent_spread"],
     }
     if np.ptp(own["D"], axis=2).any():
         shape = np.moveaxis(own["D"], 2, 0) / (D + 1e-300)
@@ -213,6 +215,10 @@ def _states(own: Arrays, interval: float, motion: np.ndarray, alike: np.ndarray)
     shared |= {
         name: own[name] for name in ("exposure", "outlier_share", "stray_share", "error_spread")
     }
+    if (own["search_radius"] < NO_RADIUS).mean() > _SHOWN:
+        shared["search_radius"] = np.where(
+            own["search_radius"] < NO_RADIUS, own["search_radius"], np.nan
+        )
     if own["bleaching_rate"].any():
         shared["bleaching_rate"] = own["bleaching_rate"]
     if (own["focal_depth"] > 0).mean() > _SHOWN:

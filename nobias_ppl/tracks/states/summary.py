@@ -16,11 +16,11 @@ from nobias_ppl.tracks.states.fit_verdict import fit_verdict
 _PER_STATE = (
     *("D", "D_x", "D_y", "D_z", "occupancy", "dwell_time", "step_correlation"),
     *("occupancy_corrected", "K", "exponent", "radius", "speed", "spread", "apparent_D"),
-    *("state_localization_error", "apparent_lag", "slow_part"),
+    *("state_localization_error", "exponent_spread", "apparent_lag", "slow_part"),
 )
 _SHARED = (
     *("localization_error", "exposure", "outlier_share", "stray_share", "error_spread"),
-    *("bleaching_rate", "focal_depth"),
+    *("bleaching_rate", "focal_depth", "search_radius"),
 )
 _BOUNDS = {"mean": "", "lower": "_lower", "upper": "_upper"}
 _PRICE_FACTORS = (0.1, 0.3, 1, 3, 10)

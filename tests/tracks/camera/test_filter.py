@@ -9,6 +9,7 @@ from scipy import integrate, special, stats
 
 from nobias_ppl.tracks.camera.kernels.memory_modes import NODES
 from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera, Value
+from nobias_ppl.tracks.camera.parameters import NO_RADIUS
 from nobias_ppl.tracks.camera.track_ends import TrackEnds
 from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.motion import CUSTOM, MOTIONS, Motion, confined
@@ -265,16 +266,18 @@ def rich_case(groups, kinds, uneven, by_link=False):
         "exponent": 0.6,
         "radius": 2,
         "speed": 2,
+        "speed_spread": 0.3,
         "exposure": 0.3,
         "outlier_share": 0.02,
         "outlier_scale": 3,
         "stray_share": 0.03,
         "bleaching_rate": 0.1,
         "focal_depth": 8,
+        "search_radius": 1.02 * np.linalg.norm(data.displacement, axis=1).max(),
     }
     if uneven:
         named |= {"spread": rng.uniform(0.3, 0.6, n), "error_spread": 0.3, "error_persistence": 0.8}
-        named |= {"dimming": 0.7, "early_loss": 1.2}
+        named |= {"dimming": 0.7, "early_loss": 1.2, "exponent_spread": 0.2}
     factors = rng.uniform(0.5, 1.5, (data.n_links, n, n)) if by_link else None
     return data, value_of(data, n, factors, **named)
 
@@ -318,8 +321,11 @@ def test_simulated_links_follow_the_density(groups, uneven):
     data, value = rich_case(groups, range(len(MOTIONS)), uneven)
     places, rng = data.layout(value.states).places, np.random.default_rng(3)
     value.vector[places["focal_depth"]] = value.vector[places["early_loss"]] = 0
+    value.vector[places["search_radius"]] = NO_RADIUS
     names = ("D", "localization_error", "exposure", "exponent", "radius", "speed", "spread")
-    chosen = np.concatenate([places[name].ravel() for name in (*names, "error_spread")])
+    chosen = np.concatenate(
+        [places[name].ravel() for name in (*names, "error_spread", "exponent_spread")]
+    )
     scores = []
     for _ in range(300):
         drawn = data.observing(data.simulate(value, rng))
@@ -328,8 +334,80 @@ def test_simulated_links_follow_the_density(groups, uneven):
     assert (abs(np.mean(scores, axis=0)) <= Z_LIMIT * errors).all()
 
 
-def test_a_simulated_track_that_overflows_is_drawn_again_whole(monkeypatch):
-    data = packed(tracks_from([np.arange(4.0)[:, None]] * 2))
-    draws = iter([np.array([1, 1, 1, 1e9, np.nan, 1]), np.full(6, 2.0)])
-    monkeypatch.setattr(data, "_simulate_once", lambda *_: next(draws)[:, None])
-    assert data.simulate(None, None).ravel().tolist() == [1, 1, 1, 2, 2, 2]
+def test_freak_steps_do_not_make_simulated_tracks_overflow():
+    data = packed(tracks_from([np.random.default_rng(0).normal(size=(200, 2))] * 320))
+    named = {"initial": 0.5, "transition": 0.4 + 0.2 * np.eye(2), "D": [[0.1], [1]], "spread": 2.5}
+    value = value_of(data, 2, **named, error_spread=0.8, exponent_spread=0.7, localization_error=1)
+    rng = np.random.default_rng(1)
+    assert all(np.isfinite(data.simulate(value, rng)).all() for _ in range(10))
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_a_link_within_a_search_radius_has_a_whole_density(ends):
+    """Wrong links and fast steps are both cut. A step that is cut ends its track, if any do."""
+    nodes, weights = np.polynomial.legendre.leggauss(60)
+    lengths = 1 + nodes
+    paths = [np.array([[0, 0], [r, 0]]) for r in lengths] + [np.eye(3, 2)]
+    data = packed(tracks_from(paths), ends=ends)
+    named = {"D": 1, "outlier_share": 0.2, "outlier_scale": 3, "bleaching_rate": 0.2}
+    found = np.exp(data.by_piece(value_of(data, **named, search_radius=2)))[:-1]
+    seen = np.exp(-0.2 * INTERVAL) * (0.2 + 0.8 * stats.rayleigh.cdf(2))
+    assert weights @ (2 * np.pi * lengths * found) == pytest.approx(1 - seen * ends, rel=1e-3)
+    assert data.total(value_of(data, **named)) > -np.inf
+    assert not data.allows(value_of(data, **named, search_radius=1.9))
+
+
+@pytest.mark.parametrize("exposure", [0, 1])
+def test_runs_that_start_and_stop_are_near_the_sum_over_paths_and_switch_times(exposure):
+    initial, transition = [0.5, 0.5], np.array([[0.9, 0.1], [0.1, 0.9]])
+    times = (np.arange(3000) + 0.5) / 600 - 1
+    reached = np.clip((np.arange(4)[:, None] + exposure - times) / (exposure + 1e-9), 0, 1)
+    shares, paths = np.diff(reached, axis=0) / 600, []
+    still = switching_covariance(lambda t: 0.3, 3, exposure, 0.1)
+    for states in map(np.array, product(range(2), repeat=5)):
+        changes = np.flatnonzero(np.diff(states))
+        chance = initial[states[0]] * transition[states[:-1], states[1:]].prod()
+        for moments in product((np.arange(4) + 0.5) / 4, repeat=len(changes)):
+            stay = np.searchsorted(changes - 1 + exposure + np.array(moments), times)
+            running = np.flatnonzero(states[np.append(0, changes + 1)])
+            runs = shares @ (stay[:, None] == running)
+            paths.append((chance / 4 ** len(changes), still + 2 * runs @ runs.T))
+    rng, chances = np.random.default_rng(0), np.array([chance for chance, _ in paths])
+    roots = np.linalg.cholesky([covariance for _, covariance in paths])
+    links = roots[rng.choice(len(paths), 3000, p=chances)] @ rng.normal(size=(3000, 3, 2))
+    table = [stats.multivariate_normal(cov=c).logpdf(links.mT).sum(axis=1) for _, c in paths]
+    wanted = special.logsumexp(table, b=chances[:, None], axis=0)
+    data = packed(tracks_from([np.vstack([[0, 0], x.cumsum(axis=0)]) for x in links]))
+    named = {"initial": initial, "transition": transition, "D": 0.3, "kind": [0, 3], "speed": 4}
+    named |= {"exposure": exposure * INTERVAL, "localization_error": 0.1}
+    assert abs(np.mean(wanted - data.by_piece(value_of(data, 2, **named)))) / 3 < 0.004
+
+
+def test_runs_of_one_speed_are_nearer_the_integral_over_their_direction():
+    rng, angles = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 200, endpoint=False)
+    runs = 2 * np.stack([np.cos(angles), np.sin(angles)], axis=1)[..., None]
+    law = stats.multivariate_normal(cov=switching_covariance(lambda t: 1, 15, 0.5, 0.4))
+    links = runs[rng.integers(200, size=300)] + law.rvs((300, 2), rng)
+    wanted = special.logsumexp([law.logpdf(links - x).sum(axis=1) for x in runs], 0, 1 / 200).sum()
+    data = packed(tracks_from([np.vstack([[0, 0], x.T.cumsum(axis=0)]) for x in links]))
+    named = {"kind": 3, "D": 1, "speed": 4, "exposure": 0.25, "localization_error": 0.4}
+    normal, fixed = (data.total(value_of(data, **named, speed_spread=x)) for x in (1e3, 0))
+    assert 0 < wanted - fixed < 0.4 * (wanted - normal)
+
+
+def test_molecules_with_their_own_exponents_are_nearer_the_integral_over_them():
+    rng, frames, exponents = np.random.default_rng(0), np.arange(61), np.linspace(0.25, 1.75, 31)
+    prior = stats.norm(1, 0.25).pdf(exponents) / 20
+    laws = [
+        stats.multivariate_normal(
+            cov=dense_covariance(lambda t, a=a: (t / INTERVAL) ** a, frames, 0, np.full(61, 0.1))
+        )
+        for a in exponents
+    ]
+    links = np.array([laws[k].rvs(2, rng) for k in rng.choice(31, 200, p=prior / prior.sum())])
+    wanted = special.logsumexp([law.logpdf(links).sum(axis=1) for law in laws], 0, prior[:, None])
+    data = packed(tracks_from([np.vstack([[0, 0], x.T.cumsum(axis=0)]) for x in links]))
+    named = {"D": 1, "localization_error": 0.1}
+    found = [data.total(value_of(data, **named, exponent_spread=x)) for x in (0, 0.15, 0.25, 0.4)]
+    assert np.argmax(found) == 2
+    assert wanted.sum() - found[2] < 0.25 * (wanted.sum() - found[0])

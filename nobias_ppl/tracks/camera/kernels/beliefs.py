@@ -29,7 +29,7 @@ class Moments(NamedTuple):
     before: Number  # A: variance of the motion that this link shows
     after: Number  # B: variance of the motion in this exposure that the next link shows
     shared: Number  # C: their covariance
-    rate: Number  # λ of the Brownian motion with the same steps
+    rate: Number  # λ of the Brownian motion with the same steps, less any run
     error: Number  # σ²
     floor: Number  # a known noise variance
 
@@ -41,6 +41,7 @@ class Law(NamedTuple):
     gain: tuple[Number, ...]  # g, by mode
     decay: tuple[Number, ...]  # Φ, by mode
     drive: tuple[tuple[Number, ...], ...]  # c g, by group and mode
+    looseness: Number | None  # for a run, the relative variance of its speed
 
 
 class Timing(NamedTuple):
@@ -48,11 +49,12 @@ class Timing(NamedTuple):
 
     old: tuple[Number, Number, Number]
     new: tuple[Number, Number, Number]
-    held: Number  # the old state's share of the link
+    held: Number  # the old state's share of this step
+    carried: Number  # and of the next, which starts in the middle of this exposure
 
 
 class Level(NamedTuple):
-    """A normal belief about the logarithm of a factor on a variance."""
+    """A normal belief about the logarithm of a factor on a variance, or about an exponent."""
 
     mean: Number
     variance: Number
@@ -78,6 +80,7 @@ class Carry(NamedTuple):
     variance: Number  # P, less its noise if there are levels
     noise: Number | None  # N: the part of P that is noise
     slope: tuple[Number, ...]  # J: how μ moves with the molecule's level, by axis, if there is one
+    trail: tuple[Number, ...]  # H: how the next step moves with its exponent, likewise
     modes: tuple[tuple[Number, ...], ...]  # G, by mode and axis
     cross: tuple[Number, ...]  # Y
     explained: tuple[tuple[Number, ...], ...]  # Q, its lower triangle
@@ -89,6 +92,7 @@ class Belief(NamedTuple):
     weight: Number
     groups: tuple[Carry, ...]
     levels: Levels | None
+    exponent: Level | None  # the molecule's, less its state's
 
 
 class Outlook(NamedTuple):

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import erf
 
 from nobias_ppl.tracks.camera.kernels.beliefs import Frailty, Law, Moments, Number, Timing
 from nobias_ppl.tracks.camera.kernels.memory_modes import (
@@ -67,7 +68,9 @@ class Chances(NamedTuple):
     initial: Number
     stay: Number
     switch: tuple[tuple[Number, ...], ...]  # by new state, then by time
-    restart: Number
+    wrong: Number  # that the tracker takes another molecule for this one
+    restart: Number  # that a wrong link, from any state, leads to this one
+    within: Number  # that its own step is within the search radius
     ending: Number
     stray: tuple[Number, Number, Number, Number] | None  # initial, going, coming back, ending
     frailty: Frailty | None
@@ -87,12 +90,14 @@ class Coefficients(NamedTuple):
     laws: tuple[Law, ...]
     chances: tuple[Chances, ...]
     starts: tuple[Start, ...]
-    timings: tuple[Timing, ...]
+    timings: tuple[tuple[Timing, ...], ...]  # by state, then by time
     foreign_variance: Number
-    level_variances: tuple[Number, ...] | None  # each state's, and last the spots'
+    foreign_factor: Number  # 1 / the part of that normal within the search radius
+    level_variances: tuple[tuple[Number, Number, Number], ...] | None  # molecule, spot, exponent
     drift: tuple[Number, Number] | None
     dimming: Number | None
     zero: Number = 0.0
+    one: Number = 1.0
 
 
 def _memories(camera: Any, structure: Structure, recording: Recording, e: Number) -> list[Any]:
@@ -118,13 +123,18 @@ def _memories(camera: Any, structure: Structure, recording: Recording, e: Number
     return found
 
 
+def _run(memory: Memory) -> Number:
+    """The part of a step's variance that is a steady run. Only that has a single mode."""
+    return memory.sizes[0] * (1 - 1e-6) if len(memory.sizes) == 1 else 0
+
+
 def _laws(
     camera: Any, memories: Any, recording: Recording, e: Number, span: int
 ) -> tuple[Law, ...]:
     firsts, laws = np.cumsum([0, *recording.groups[:-1]]), []
     for (memory, factors), errors in zip(memories, camera["localization_error"], strict=True):
         sums = [over(span) for over in memory.sums]
-        rate = memory.variance / (1 - e / 3) if sums else 1
+        rate = (memory.variance - _run(memory)) / (1 - e / 3) if sums else 1
         after = rate * e / 3
         common = memory.msd(span) - after, after, memory.shared, rate
         squares = (errors[axis] * errors[axis] / recording.unit**2 for axis in firsts)
@@ -135,7 +145,8 @@ def _laws(
         gains, decays = tuple(s.gain for s in sums), tuple(s.decay for s in sums)
         drive = [c * gain for c, gain in zip(memory.sizes, gains, strict=True)]
         drives = tuple(tuple(factor * x for x in drive) for factor in factors)
-        laws.append(Law(groups, gains, decays, drives))
+        looseness = camera["speed_spread"] * camera["speed_spread"] if len(sums) == 1 else None
+        laws.append(Law(groups, gains, decays, drives, looseness))
     return tuple(laws)
 
 
@@ -143,12 +154,15 @@ def _timings(e: Number, span: int, on_boundary: bool) -> tuple[Timing, ...]:
     """The earliest first. A link runs from the end of one exposure to the end of the next."""
     whole = span - 2 * e / 3, e / 3, e / 6
 
-    def timing(new: Any, held: Number) -> Timing:
-        return Timing(tuple(a - b for a, b in zip(whole, new, strict=True)), new, held)  # type: ignore[arg-type]
+    def timing(new: Any, left: Number) -> Timing:
+        lit = np.minimum(left, e)
+        shown = lit * lit / (2 * e + 1e-9) + left - lit
+        old: Any = tuple(a - b for a, b in zip(whole, new, strict=True))
+        return Timing(old, new, 1 - shown / span, (e / 2 - left + shown) / span)
 
     if on_boundary:
         dark = (span - 1) / 2
-        return (timing((e / 3 + dark, e / 3, e / 6), 1 - (e + dark) / span),)
+        return (timing((e / 3 + dark, e / 3, e / 6), e + dark),)
 
     def integrals(left: float) -> tuple[Number, Number, Number]:
         """The new state's parts of A, B and C, integrated over the time left after the switch."""
@@ -165,10 +179,51 @@ def _timings(e: Number, span: int, on_boundary: bool) -> tuple[Timing, ...]:
     return tuple(
         timing(
             tuple((b - a) / width for a, b in zip(edges[u], edges[u + 1], strict=True)),
-            1 - (u + 0.5) / SWITCH_TIMES,
+            width * (u + 0.5),
         )
         for u in reversed(range(SWITCH_TIMES))
     )
+
+
+def _with_run(timings: Any, memory: Memory, e: Number, span: int) -> tuple[Timing, ...]:
+    """A state's own timings. A run's variance grows as the square of its share of the step."""
+    if len(memory.sizes) != 1:
+        return timings
+    run = _run(memory) * span**2 * (1 - e / 3) / (memory.variance - _run(memory))
+    # The time of the switch is only known to lie in its third of the link.
+    doubt = (1 - e / 2) / (12 * SWITCH_TIMES**2) * (len(timings) > 1)
+    return tuple(
+        t._replace(
+            old=(t.old[0] + run * (t.held * t.held + doubt), *t.old[1:]),
+            new=(t.new[0] + run * ((1 - t.held) * (1 - t.held) + doubt), *t.new[1:]),
+        )
+        for t in timings
+    )
+
+
+def _within(radius: Number, variance: Number, dims: int) -> Number:
+    """The chance that a normal step, with this variance along each axis, is shorter than that."""
+    half = radius * radius / (2 * variance)
+    if dims == 2:
+        return -np.expm1(-half)
+    return erf(np.sqrt(half)) - (dims == 3) * 2 * np.sqrt(half / np.pi) * np.exp(-half)
+
+
+def _least_variance(law: Law, spread: Number, groups: tuple[int, ...]) -> Number:
+    """A low figure for a step's variance, given the earlier steps.
+
+    Too high a chance that a step is cut would let a state explain both a step and an end.
+    """
+    total = 0
+    for moments, drive, axes in zip(law.groups, law.drive, groups, strict=True):
+        motion = moments.before + moments.after - np.maximum(sum(drive), -sum(drive))
+        total += axes * (np.maximum(motion, 1e-9) * np.exp(-spread * spread) + moments.error)
+    return total / sum(groups)
+
+
+def _either(first: Number, second: Number) -> Number:
+    """The chance that a step with a switch is within the radius, also on the high side."""
+    return 1 - (1 - first) * (1 - second)
 
 
 def _survival(
@@ -215,18 +270,33 @@ def _survival(
 
 
 def _chances(
-    camera: Any, structure: Structure, recording: Recording, survival: Any, span: int
+    camera: Any,
+    structure: Structure,
+    recording: Recording,
+    survival: Any,
+    span: int,
+    within: list[Number],
 ) -> list[Chances]:
     """The weights of a link's terms. A gap is a loss of the molecule, followed by its return."""
-    (lit, survive, frailties), wrong = survival, camera["outlier_share"]
+    (lit, survive, frailties), wrongs = survival, [camera["outlier_share"]] * len(within)
+    if structure.slab:  # A wrong link needs the molecule to be lost, so fast states have more.
+        lost = [1 + 1e-9 - row[i][0] for i, row in enumerate(survive)]
+        length = sum(share / x for share, x in zip(camera["initial"], lost, strict=True))
+        wrongs = [
+            odds / (1 + odds) for odds in (wrongs[0] / (1 - wrongs[0]) * length * x for x in lost)
+        ]
     stray = camera["stray_share"] if structure.strays else 0
     times = 1 if structure.on_boundary else SWITCH_TIMES
 
     def seen(chance: Number) -> Number:
         return chance if span == 1 or not recording.shortest else (1 - chance) * recording.gap_share
 
-    found, right = [], (1 - wrong) * (1 - stray)
-    for i, row in enumerate(camera["transition"]):
+    found = []
+    for i, (row, wrong) in enumerate(zip(camera["transition"], wrongs, strict=True)):
+        right = (1 - wrong) * (1 - stray)
+        if not recording.shortest:  # With no ends to take the steps that are cut, none is drawn.
+            kept = (x if j == i else _either(x, within[i]) for j, x in enumerate(within))
+            right = right / (1 - sum(p * (1 - x) for p, x in zip(row, kept, strict=True)))
         # Over a gap the state is kept, or changes once.
         kept, series = row[i], 1
         for _ in range(span - 1):
@@ -244,7 +314,9 @@ def _chances(
                 initial * (1 - stray),
                 right * kept * own + _LEAST_CHANCE,
                 switch,
-                wrong * initial * seen(lit),
+                wrong,
+                initial * seen(lit),
+                within[i],
                 1,
                 strays if structure.strays else None,
                 frailties[i],
@@ -274,13 +346,15 @@ def class_chain(chances: Any) -> list[list[Number]]:
     """The weight of a link from each class to each: the states, then their stray spots."""
     count = len(chances)
     strays = [c.stray for c in chances if c.stray]
-    chain = [[c.restart for c in chances] + [0] * len(strays) for _ in range(count + len(strays))]
+    sources = [*chances, *(c for c in chances if c.stray)]
+    chain = [[own.wrong * c.restart for c in chances] + [0] * len(strays) for own in sources]
     for i, own in enumerate(chances):
         for j, times in enumerate(own.switch):
-            chain[i][j] = chain[i][j] + (own.stay if i == j else sum(times))
+            moved = _either(own.within, chances[j].within) * sum(times)
+            chain[i][j] = chain[i][j] + (own.within * own.stay if i == j else moved)
         if own.stray:
             chain[i][count + i] = chain[count + i][count + i] = own.stray[1]
-            chain[count + i][i] = chain[count + i][i] + own.stray[2]
+            chain[count + i][i] = chain[count + i][i] + own.stray[2] * own.within
     return chain
 
 
@@ -300,11 +374,9 @@ def _with_endings(
     )
 
 
-def _log_long_enough(chances: list[Chances], structure: Structure, recording: Recording) -> Number:
+def _log_long_enough(chances: list[Chances], recording: Recording) -> Number:
     """The log chance that a track has as many links as the shortest one, on which we condition."""
     chain, share = class_chain(chances), recording.gap_share
-    if not structure.slab:
-        return recording.shortest * np.log(share + (1 - share) * sum(chain[0]))
     returning = [share * (1 - sum(row)) for row in chain]
     ahead: list[Number] = [1] * len(chain)
     first, log_chance = first_classes(chances), 0
@@ -329,17 +401,23 @@ def coefficients(
     e = camera["exposure"] / recording.frame_interval
     memories = _memories(camera, structure, recording, e)
     scale = camera["outlier_scale"] / recording.unit
-    spreads = *camera["spread"], 2 * camera["error_spread"]
-    level_variances = tuple(x * x for x in spreads) if structure.uneven else None
+    spot, dims = 4 * camera["error_spread"] * camera["error_spread"], sum(recording.groups)
+    spreads = zip(camera["spread"], camera["exponent_spread"], strict=True)
+    level_variances = tuple((a * a, spot, b * b) for a, b in spreads) if structure.uneven else None
     persistence = camera["error_persistence"]
-    drift = level_variances and (persistence, level_variances[-1] * (1 - persistence * persistence))
+    drift = level_variances and (persistence, spot * (1 - persistence * persistence))
     found, dimming = [], camera["dimming"] if structure.uneven else None
     for span in recording.spans:
         laws = _laws(camera, memories, recording, e, span)
         timings = _timings(e, span, structure.on_boundary)
-        if span == 1:
+        within, inside = [1] * len(laws), 1
+        if span == 1:  # Over a gap, trackers differ in how far they search.
             survival = _survival(camera, structure, recording, laws, timings)
-        chances = _chances(camera, structure, recording, survival, span)
+            radius = camera["search_radius"] / recording.unit
+            pairs = zip(laws, camera["spread"], strict=True)
+            within = [_within(radius, _least_variance(*x, recording.groups), dims) for x in pairs]
+            inside = _within(radius, scale * scale, dims)
+        chances = _chances(camera, structure, recording, survival, span, within)
         if span == 1:
             one_frame = chances
             starts = tuple(
@@ -350,12 +428,10 @@ def coefficients(
             if recording.shortest
             else tuple(chances)
         )
-        found.append(
-            Coefficients(
-                laws, final, starts, timings, scale * scale, level_variances, drift or None, dimming
-            )
-        )
-    return found, _log_long_enough(one_frame, structure, recording) if recording.shortest else 0.0
+        own = tuple(_with_run(timings, memory, e, span) for memory, _ in memories)
+        levels = level_variances, drift or None, dimming
+        found.append(Coefficients(laws, final, starts, own, scale * scale, 1 / inside, *levels))
+    return found, _log_long_enough(one_frame, recording) if recording.shortest else 0.0
 
 
 @lru_cache(2048)

@@ -33,7 +33,12 @@ from nobias_ppl.tracks.camera.kernels.beliefs import (
 
 _LEAST_VARIANCE = 1e-7
 _LEAST_EXPONENT = -30.0
-_LARGEST_LEVEL = 8.0
+_LARGEST_LEVEL, _WIDEST_LEVEL = 8.0, 9.0
+"""Bounds on a level's mean and variance, so that no freak step makes the next ones overflow."""
+_TRAIL_GAIN, _TRAIL_DECAY = 0.69, 0.55
+"""Near α = 1, the correlation of steps k apart rises with α by about gain × decay^(k - 1)."""
+_EXPONENT_RANGE = (-1.5, 0.62)
+"""Within it, the predicted steps cannot grow for ever."""
 _OVERFLOW_PENALTY = 1e6
 
 
@@ -81,20 +86,25 @@ def _correct(
     return gain, variance - kept, kept
 
 
-def _enter(entry: Entry, prior: Number, parts: Any, factors: Factors | None) -> tuple[Entry, Term]:
-    """Add a normal term. A group's part is its residual, variance and arguments of ``_correct``."""
+def _enter(
+    entry: Entry, prior: Number, parts: Any, factors: Factors | None, ahead: Any = None
+) -> tuple[Entry, Term]:
+    """Add a normal term. A group's part is its residual, variance and arguments of ``_correct``.
+
+    ``ahead`` is what the old state's memory adds to the carried position, by group and axis.
+    """
     residuals = tuple(part[0] for part in parts)
     variances = tuple(np.maximum(part[1], part[4] + _LEAST_VARIANCE) for part in parts)
     precisions, square, height = _whiten(residuals, variances)
     weight = prior * height * _decay(-0.5 * square)
     groups = []
-    for sums, (residual, _, *rest), precision in zip(entry.groups, parts, precisions, strict=True):
-        gain, variance, noise = _correct(precision, *rest)
-        pull = weight * gain
+    for index, (sums, (residual, _, *rest)) in enumerate(zip(entry.groups, parts, strict=True)):
+        gain, variance, noise = _correct(precisions[index], *rest)
+        mean = [gain * r + (ahead[index][axis] if ahead else 0) for axis, r in enumerate(residual)]
         groups.append(
             Sums(
-                tuple(total + pull * r for total, r in zip(sums.mean, residual, strict=True)),
-                sums.square + weight * variance + pull * gain * _mean_product(residual, residual),
+                tuple(total + weight * m for total, m in zip(sums.mean, mean, strict=True)),
+                sums.square + weight * (variance + _mean_product(mean, mean)),
                 factors and sums.noise + weight * noise * (1 / factors.spot),
             )
         )
@@ -155,10 +165,10 @@ def _times(triangle: Any, vector: Any) -> list[Number]:
     return [sum(triangle[max(m, n)][min(m, n)] * vector[n] for n in indices) for m in indices]
 
 
-def foreign(link: Link, variance: Number) -> Result:
-    """The density of a link to a spot that is not the molecule."""
+def foreign(link: Link, variance: Number, factor: Number) -> Result:
+    """The density of a link to a spot that is not the molecule, within the search radius."""
     _, square, height = _whiten(link.displacement, [variance] * len(link.noise))
-    return height * _decay(-0.5 * square), ()
+    return factor * height * _decay(-0.5 * square), ()
 
 
 def _foreign_term(link: Link, prior: Number, density: Number, variance: Number) -> Term:
@@ -219,7 +229,8 @@ def switch(
                 variance = variance - held * (held * outlook.explained + outlook.cross)
             old_noise = entry.spot and outlook.noise
             parts.append((tuple(residual), variance, after, shared, noise, old_noise))
-        entry, term = _enter(entry, source.weight * chance, parts, entry.spot and factors)
+        ahead = [[timing.carried * p for p in x.predicted] for x in source.groups if x.predicted]
+        entry, term = _enter(entry, source.weight * chance, parts, entry.spot and factors, ahead)
         added.append(entry)
         terms.append(term)
     return (tuple(added), left and left + sum(term.weight for term in terms)), tuple(terms)
@@ -375,7 +386,19 @@ def _mix(first: Level, second: Level, share: Number) -> Level:
     """The normal with the moments of a mixture, in which ``first`` has that share."""
     apart, rest = first.mean - second.mean, 1 - share
     variance = share * (first.variance + rest * apart * apart) + rest * second.variance
-    return Level(_bounded(second.mean + share * apart), variance)
+    return Level(_bounded(second.mean + share * apart), np.minimum(variance, _WIDEST_LEVEL))
+
+
+def _learn_exponent(
+    exponent: Level, groups: Any, residuals: Any, precisions: Any, weight: Number
+) -> Level:
+    """A regression of the residual on the trail of earlier steps."""
+    parts = list(zip(groups, residuals, precisions, strict=True))
+    score = weight * sum(_dot(carry.trail, r) * h for carry, r, h in parts)
+    information = sum(_dot(carry.trail, carry.trail) * h for carry, _, h in parts)
+    variance = exponent.variance / (1 + exponent.variance * information)
+    mean = np.maximum(exponent.mean + variance * score, _EXPONENT_RANGE[0])
+    return Level(np.minimum(mean, _EXPONENT_RANGE[1]), variance)
 
 
 class _Staying(NamedTuple):
@@ -437,6 +460,31 @@ def _modes(
     return modes, cross, explained
 
 
+def _toward_speed(belief: Belief, law: Law, level: Number, dims: int) -> list[Any]:
+    """For each group, what a run's speed adds to the mean and the variance of the next link.
+
+    The filter takes the velocity for normal. One of fixed speed follows von Mises's law instead,
+    whose mean length is near Amos's (1974) bound. A speed that varies lies between the two.
+    """
+    [span], shares = law.gain, [len(carry.mean) / dims for carry in belief.groups]
+    size = level * _dot(shares, [drive for [drive] in law.drive]) * (1 / span) + 1e-12
+    known = level * _dot(shares, [carry.explained[0][0] for carry in belief.groups])
+    doubt = np.maximum(size - known, 1e-4 * size)
+    square = sum(_dot(*carry.modes, *carry.modes) for carry in belief.groups)
+    precision = dims * size * (1 / doubt)
+    root = np.sqrt(square * precision * (1 / doubt) + (dims + 1) ** 2 / 4)
+    stretch = precision / ((dims - 1) / 2 + root)
+    weight = doubt / (doubt + law.looseness * dims * size)
+    added = size - stretch * stretch * square / dims - doubt
+    found = []
+    for carry in belief.groups:
+        # The carried position depends on the velocity too.
+        lean = span + np.minimum(np.maximum(-level * carry.cross[0] * (1 / doubt), -0.5), 1)
+        pull = weight * lean * (stretch - 1)
+        found.append(([pull * g for g in carry.modes[0]], weight * lean * lean * added))
+    return found
+
+
 def stay(
     total: Number,
     entry: Entry,
@@ -448,12 +496,14 @@ def stay(
     ending: Number,
     remembered: Level | None,
     drift: tuple[Number, Number] | None,
-    priors: tuple[Number, Number] | None,
+    priors: tuple[Number, Number, Number] | None,
 ) -> Result:
     """The term in which the molecule stays, collapsed with those that enter into one belief.
 
     ``drift`` is the correlation of the spot's level from point to point, and its fresh variance.
+    ``priors`` are the variances of the two levels and of the exponent, before any link.
     """
+    exponent = belief.exponent
     levels, dims = belief.levels, sum(map(len, link.displacement))
     level, spot = (np.exp(x.mean) for x in levels) if levels else (1, 1)
     noises: list[Any] = []
@@ -469,16 +519,28 @@ def stay(
             mean + _dot(law.gain, [mode[axis] for mode in carry.modes])
             for axis, mean in enumerate(carry.mean)
         ]
+        if exponent:
+            predicted = [p + exponent.mean * h for p, h in zip(predicted, carry.trail, strict=True)]
+            variance = variance + exponent.variance * _mean_product(carry.trail, carry.trail)
         noises.append((noise, old_noise))
         reaches.append(reach)
         residuals.append(tuple(d - p for d, p in zip(axes, predicted, strict=True)))
         variances.append(np.maximum(variance, _LEAST_VARIANCE) + noise)
+    # The link's density may improve on the normal filter, whose own update stays linear.
+    linear = residuals, [1 / variance for variance in variances]
+    if law.looseness:
+        parts: Any = list(
+            zip(residuals, variances, _toward_speed(belief, law, level, dims), strict=True)
+        )
+        residuals = [tuple(a - b for a, b in zip(r, x[0], strict=True)) for r, _, x in parts]
+        variances = [np.maximum(v + x[1], 0.25 * v) for _, v, x in parts]
     precisions, square, height = _whiten(residuals, variances)
-    if levels:
+    if levels and priors and exponent:
         parts = zip(noises, precisions, residuals, strict=True)
         noise_share = np.minimum(sum(sum(n) * h * (len(r) / dims) for n, h, r in parts), 1)
-        density, tail, stretch, levels = _student(levels, priors, noise_share, square, dims)
-        levels = _learn_ratio(levels, belief.groups, residuals, precisions, 1 / (1 + tail * square))
+        density, tail, stretch, levels = _student(levels, priors[:2], noise_share, square, dims)
+        seen = belief.groups, residuals, precisions, 1 / (1 + tail * square)
+        levels, exponent = _learn_ratio(levels, *seen), _learn_exponent(exponent, *seen)
         old = belief.levels or levels
         change = levels.molecule.mean - old.molecule.mean - (levels.spot.mean - old.spot.mean)
         # The gain levels off as motion or noise takes over, which its slope does not know.
@@ -496,12 +558,15 @@ def stay(
     molecule = levels and remembered and _mix(levels.molecule, remembered, share)
     per_next = np.exp(-molecule.mean) if molecule else 1
     for index, (carry, moments) in enumerate(groups):
-        sums, residual, precision = entry.groups[index], residuals[index], precisions[index]
+        sums, residual, precision = entry.groups[index], linear[0][index], linear[1][index]
         gain, variance, kept = _correct(
             precision, level * moments.after, level * moments.shared, *noises[index]
         )
-        own, slope = [gain * r for r in residual], []
-        if levels:
+        own, slope, trail = [gain * r for r in residual], [], []
+        if belief.exponent:
+            push = _TRAIL_GAIN * (1 - noise_share)
+            decay = _TRAIL_DECAY + push * belief.exponent.mean
+            trail = [decay * h + push * r for h, r in zip(carry.trail, residual, strict=True)]
             turn = (level * moments.shared + gain * sum(noises[index])) * precision - gain
             slope = [turn * r - gain * j for r, j in zip(residual, carry.slope, strict=True)]
             own = [m + change * j for m, j in zip(own, slope, strict=True)]
@@ -514,15 +579,22 @@ def stay(
             staying = _Staying(residual, precision, gain, own, reaches[index], share)
             scales = level, _expected(remembered) if remembered else 1, per_next
             memory = _modes(carry, law, index, staying, feeds[index], inverse, mean, scales)
-        carried.append(Carry(mean, variance, noise, tuple(share * j for j in slope), *memory))
-    if levels and molecule and drift and entry.spot:
+        slopes = (tuple(share * x for x in part) for part in (slope, trail))
+        carried.append(Carry._make([mean, variance, noise, *slopes, *memory]))
+    if levels and molecule and drift and entry.spot and exponent and priors:
+        exponent = _mix(exponent, Level(0, priors[2]), share)
         own_mean, own_variance = levels.spot
         spot_mean = share * own_mean + inverse * entry.spot.mean
         second = share * (own_variance + own_mean * own_mean) + inverse * entry.spot.variance
         spot_variance = np.maximum(second - spot_mean * spot_mean, 0) * drift[0] * drift[0]
-        levels = Levels(molecule, Level(_bounded(drift[0] * spot_mean), spot_variance + drift[1]))
+        levels = Levels(
+            molecule,
+            Level(
+                _bounded(drift[0] * spot_mean), np.minimum(spot_variance + drift[1], _WIDEST_LEVEL)
+            ),
+        )
     mass = mass * link.weight_of_end(ending)
-    return (Belief(mass, tuple(carried), levels), total + mass), (term,)
+    return (Belief(mass, tuple(carried), levels, exponent), total + mass), (term,)
 
 
 def thin(
@@ -558,8 +630,8 @@ def normalize(mass: Number, inverse: Number) -> Result:
     return mass * inverse + 1e-10, ()
 
 
-def add(first: Number, second: Number) -> Result:
-    return first + second, ()
+def add(total: Number, weight: Number, factor: Number) -> Result:
+    return total + weight * factor, ()
 
 
 def scale(weight: Number, factor: Number) -> Result:

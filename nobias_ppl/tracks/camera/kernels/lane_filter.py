@@ -13,6 +13,8 @@ from nobias_ppl.tracks.camera.kernels import machine_code
 from nobias_ppl.tracks.camera.kernels.wiring import ANYWHERE, FOREIGN, Program
 from nobias_ppl.tracks.hdp import lanes
 
+_MOST_TRIES = 1000
+
 
 class Rows(NamedTuple):
     """Links in lanes, as float32 (..., lanes) arrays.
@@ -205,13 +207,14 @@ def labels(
     table: np.ndarray,
     link_factors: np.ndarray,
     held: np.ndarray,
+    wrongs: np.ndarray,
     pools: np.ndarray,
     out: np.ndarray,
 ) -> np.ndarray:
     """(blocks, 3, states, lanes) each piece's expected frames, one-frame steps and exits.
 
-    ``held`` is the chance that a term's source is the state in the middle of the step, and
-    ``pools`` pairs each class with the sources that stand for it. If ``out``,
+    ``held`` is the chance that a term's source is the state in the middle of the step, ``wrongs``
+    each state's chance of a wrong link, and ``pools`` pairs each class with the sources that stand for it. If ``out``,
     (rows, states + 1, lanes), has rows, it gets each link's state probabilities, and last the
     probability that one of its points is not the molecule.
     """
@@ -272,8 +275,12 @@ def labels(
             for pair in range(len(pools)):
                 c, pool = pools[pair, 0], pools[pair, 1]
                 earlier[c] += earlier[pool] * filtered[t, c] / ratio[pool]
+            exposed = lanes.full(1e-30)
             for c in range(classes):
-                earlier[c] += wrong * filtered[t, c]
+                exposed += filtered[t, c] * wrongs[c % states]
+            wrong = wrong / exposed
+            for c in range(classes):
+                earlier[c] += wrong * filtered[t, c] * wrongs[c % states]
             for k in range(states):
                 frames[k] += here[k] * data[row, 0]
                 steps[k] += here[k] * _has_span(data[row, 0], 1)
@@ -317,13 +324,16 @@ def simulate(
     targets: np.ndarray,
     chain: np.ndarray,
     endings: np.ndarray,
+    radius: float,
+    boosts: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
     """Replace the displacements in ``rows`` by a draw from the filter's own density.
 
     The draw is given the tracks' lengths and gaps. If those depend on the states, ``chain`` is the
     (spans, classes, classes) weight of a link, and ``endings`` each class's chance to end.
-    ``targets`` is the class of that chain to which each term leads.
+    ``targets`` is the class of that chain to which each term leads. A step of one frame is drawn
+    again until it is within the search ``radius``, which ``boosts`` make up for in some terms.
     """
     marks, blocks, terms, dims = program.marks, rows.blocks, program.terms, len(group_of_axis)
     data, first_noise = lanes.from_array(rows.data), lanes.from_array(rows.first_noise)
@@ -342,18 +352,23 @@ def simulate(
             for term in range(len(terms)):
                 for lane in range(lanes.WIDTH):
                     prospect = ahead[row - blocks[block], targets[term], lane]
+                    prospect *= boosts[term] if rows.data[row, 0, lane] == 1 else 1
                     running[term + 1, lane] = running[term, lane] + fields[term, 1, lane] * prospect
             for lane in range(lanes.WIDTH):
-                if rows.data[row, 0, lane]:
-                    term, threshold = 0, rng.random() * running[-1, lane]
+                for _ in range(_MOST_TRIES if rows.data[row, 0, lane] else 0):
+                    term, threshold, square = 0, rng.random() * running[-1, lane], 0.0
                     while running[term + 1, lane] < threshold:
                         term += 1
                     tail = 2.0 * fields[term, 2, lane]
                     stretch = 1 / (tail * rng.standard_gamma(1 / tail)) if tail > 1e-5 else 1.0
                     for axis in range(dims):
                         variance = stretch * fields[term, 3 + dims + group_of_axis[axis], lane]
-                        step = np.sqrt(variance) * rng.standard_normal()
-                        rows.data[row, 2 + axis, lane] = step - fields[term, 3 + axis, lane]
+                        step = (
+                            np.sqrt(variance) * rng.standard_normal() - fields[term, 3 + axis, lane]
+                        )
+                        rows.data[row, 2 + axis, lane], square = step, square + step * step
+                    if square < radius * radius or rows.data[row, 0, lane] > 1:
+                        break
             _load_row(rows, data, factors, row, table, marks, registers)
             _probe(axes, program.step, program.operands, registers, probed)
             _carry(program.following, marks[2], registers)

@@ -13,6 +13,7 @@ import numpy as np
 from nobias_ppl.tracks.camera.kernels import lane_filter
 from nobias_ppl.tracks.camera.kernels.coefficients import (
     SWITCH_TIMES,
+    Coefficients,
     Recording,
     Structure,
     class_chain,
@@ -21,7 +22,7 @@ from nobias_ppl.tracks.camera.kernels.coefficients import (
 )
 from nobias_ppl.tracks.camera.kernels.memory_modes import LEAST_LAG, NODES, blurred
 from nobias_ppl.tracks.camera.kernels.tracing import leaves, refill
-from nobias_ppl.tracks.camera.kernels.wiring import ANYWHERE, Program, program
+from nobias_ppl.tracks.camera.kernels.wiring import ANYWHERE, FOREIGN, Program, program
 from nobias_ppl.tracks.camera.parameters import Layout, layout
 from nobias_ppl.tracks.camera.track_ends import TrackEnds
 from nobias_ppl.tracks.hdp.lanes import WIDTH
@@ -37,7 +38,6 @@ _NODE_FRAMES, _NODE_OFFSETS = np.transpose(NODES)
 _AXIS_WEIGHTS = np.array([0.6, 0.4, 0.25])
 _NOTHING = np.zeros((0, 1, WIDTH), np.float32)
 _NO_SLOTS = np.zeros(0, np.int64)
-_MOST_REDRAWS = 10
 
 
 class Value(NamedTuple):
@@ -68,7 +68,7 @@ class _Ready(NamedTuple):
 
 @cache
 def _switches(places: Layout) -> np.ndarray:
-    names = ["kind", "spread", "error_spread", "dimming"]
+    names = ["kind", "spread", "exponent_spread", "error_spread", "dimming"]
     names += ["on_boundary", "stray_share", "focal_depth", "early_loss"]
     return np.concatenate([places.places[name].ravel() for name in names])
 
@@ -120,6 +120,7 @@ class PackedCamera:
             ends.gap_share if ends else 0.0,
             round(float(abs(fates).sum() / max(np.count_nonzero(fates), 1)), 2),
         )
+        self._longest = self._longest_step()
         self.packing = packing = plan(links.starts, pieces=pieces)
         self.n_links, self._all_links = len(packing.steps), len(span)
         noise = links.noise[..., np.cumsum([0, *groups[:-1]])]
@@ -151,6 +152,13 @@ class PackedCamera:
         self._tallied: tuple[Any, np.ndarray] = None, _NOTHING
         self.n_pieces = len(links.starts) - 1
 
+    def _longest_step(self) -> float:
+        steps = self.displacement[self._arguments[0].span == 1]
+        return float(np.linalg.norm(steps, axis=1).max(initial=0))
+
+    def _radius(self, value: Value) -> float:
+        return float(value.vector[self.layout(value.states).places["search_radius"]])
+
     def layout(self, states: int) -> Layout:
         return layout(states, self.dims, self.recording.nodes)
 
@@ -169,6 +177,7 @@ class PackedCamera:
     def allows(self, value: Value) -> bool:
         places, vector = self.layout(value.states), value.vector
         within = vector[places.places["exposure"]] <= self.recording.frame_interval * (1 + 1e-6)
+        within &= self._radius(value) >= self._longest
         return bool(within and ((vector >= places.low) & (vector <= places.high)).all())
 
     def sizes(self, value: Value) -> tuple[float, ...]:
@@ -216,7 +225,8 @@ class PackedCamera:
         camera = self.layout(value.states).unpack(value.vector)
         form = coefficient_tape(self.structure(value), self.recording)[1]
         flags = refill(form, repeat(True))
-        flags = flags._replace(foreign_variance=camera["outlier_share"] + camera["stray_share"] > 0)
+        foreign = camera["outlier_share"] + camera["stray_share"] > 0
+        flags = flags._replace(foreign_variance=foreign, foreign_factor=foreign)
         return np.array(leaves(flags) * len(self.recording.spans) + [True])
 
     def linearized(self, value: Value, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -267,7 +277,7 @@ class PackedCamera:
         result[self.packing.pieces[self._used]] = (found - self._opens * ready.log_long_enough)[
             self._used
         ]
-        return result
+        return result if self._radius(value) >= self._longest else result - np.inf
 
     def _in_lanes(self, weights: np.ndarray | None) -> np.ndarray:
         if weights is None:
@@ -318,6 +328,11 @@ class PackedCamera:
         scores = np.dstack([scores, -self._opens[chosen].astype(np.float32)])[self._used[chosen]]
         return slope, (scores - scores.mean(axis=0)) * (n_blocks / len(chosen)) ** 0.5
 
+    def _named(self, ready: _Ready) -> list[Coefficients]:
+        """The coefficients for each span."""
+        form = coefficient_tape(ready.structure, self.recording)[1]
+        return [refill(form, iter(row)) for row in ready.table.tolist()]
+
     def _labels(self, value: Value, ready: _Ready, out: np.ndarray) -> np.ndarray:
         source, _, role = ready.program.terms.T
         exposure = value.vector[self.layout(value.states).places["exposure"]]
@@ -326,7 +341,8 @@ class PackedCamera:
         held = np.minimum(np.maximum(role + 1 - SWITCH_TIMES * (1 - lit) / 2, 0), 1)
         held = np.where((role < 0) | ready.structure.on_boundary, source != ANYWHERE, held)
         pools = _pools(len(ready.program.weights), value.states, ready.structure.strays)
-        arguments = *ready[1:4], held, pools, out
+        wrongs = np.array([own.wrong for own in self._named(ready)[0].chances], np.float32)
+        arguments = *ready[1:4], held, wrongs, pools, out
         return lane_filter.labels(self._axes, self._rows, *arguments)
 
     def tally(self, value: Value, weights: np.ndarray | None) -> np.ndarray:
@@ -351,13 +367,12 @@ class PackedCamera:
         packed = self.packing.pack(displacement / self.recording.unit)
         np.copyto(data[:, 2 : 2 + self.dims], packed, where=data[:, :1] > 0)
         other.displacement, other._tallied = displacement, (None, _NOTHING)
+        other._longest = other._longest_step()
         other._rows, other._recent = self._rows._replace(data=data), {}
         return other
 
     def chain(self, value: Value) -> Chain:
-        form = coefficient_tape(self.structure(value), self.recording)[1]
-        flat = iter(self.coefficients(value).tolist())
-        chances = [refill(form, flat).chances for _ in self.recording.spans]
+        chances = [table.chances for table in self._named(self._ready(value))]
         endings = [c.ending for c in chances[0]] + [c.stray[3] for c in chances[0] if c.stray]
         links = [class_chain(own) for own in chances]
         frailty = np.zeros((3, len(endings)))
@@ -366,28 +381,18 @@ class PackedCamera:
         return Chain(*(np.array(x, float) for x in parts))
 
     def simulate(self, value: Value, rng: np.random.Generator) -> np.ndarray:
-        """(links, dims) displacements in µm, given the tracks' lengths, gaps and errors.
-
-        Very seldom, a freak step raises a molecule's level so far that the next ones overflow.
-        Such a piece is drawn again.
-        """
-        starts, drawn = self._arguments[0].starts, self._simulate_once(value, rng)
-        for _ in range(_MOST_REDRAWS):
-            lost = np.logical_or.reduceat(~np.isfinite(drawn).all(axis=1), starts[:-1])
-            if not lost.any():
-                break
-            again = np.repeat(lost, np.diff(starts))
-            drawn[again] = self._simulate_once(value, rng)[again]
-        return drawn
-
-    def _simulate_once(self, value: Value, rng: np.random.Generator) -> np.ndarray:
+        """(links, dims) displacements in µm, given the tracks' lengths, gaps and errors."""
         ready, rows = self._ready(value), self._rows._replace(data=self._rows.data.copy())
         _, chain, endings, _ = self.chain(value)
         groups = self.recording.groups
         group_of_axis = np.repeat(np.arange(len(groups)), groups)
-        chain = chain if ready.structure.slab else chain[:0]
-        targets = ready.program.terms[:, 1]
+        chain = chain if self.recording.shortest else chain[:0]
+        sources, targets, roles = ready.program.terms.T
+        # The link back from a stray spot is the molecule's own, and the others are cut to fit.
+        cut = (roles == FOREIGN) & ((sources == ANYWHERE) | (targets >= value.states))
+        boosts = np.where(cut, self._named(ready)[0].foreign_factor, 1.0)
+        radius = self._radius(value) / self.recording.unit
         targets = np.where(targets < len(endings), targets, targets % value.states)
-        arguments = *ready[1:4], group_of_axis, targets, chain, endings, rng
+        arguments = *ready[1:4], group_of_axis, targets, chain, endings, radius, boosts, rng
         lane_filter.simulate(self._axes, rows, *arguments)
         return self.recording.unit * self._by_link(rows.data[:, 2 : 2 + self.dims]).astype(float)

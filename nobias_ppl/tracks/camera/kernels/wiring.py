@@ -134,16 +134,16 @@ def _first_carry(call: _Builder, table: Coefficients, groups: Any, point: Any) -
                 first[0],
                 first[1],
                 mean if variances else (),
+                mean if variances else (),
                 (mean,) * modes,
                 (zero,) * modes,
                 triangle,
             )
             for mean, first in zip(origin, firsts, strict=True)
         )
-        levels = None
-        if variances:
-            levels = b.Levels(b.Level(zero, variances[k]), b.Level(zero, variances[-1]))
-        beliefs.append(b.Belief(start.settled, carries, levels))
+        levels = variances and b.Levels(*(b.Level(zero, x) for x in variances[k][:2]))
+        exponent = variances and b.Level(zero, variances[k][2])
+        beliefs.append(b.Belief(start.settled, carries, levels or None, exponent or None))
         remembered.append(levels.molecule if levels else None)
         if chances.stray:
             strays.append(b.Passing(chances.stray[0], origin, wide))
@@ -179,8 +179,10 @@ def _step(
     n, wide, zero = len(table.laws), table.foreign_variance, table.zero
     first_late, pooled = n + len(carry.strays), len(carry.classes)
     sources = [_source(call, carry, law, k) for k, law in enumerate(table.laws)]
-    density = call(f.foreign, link, wide)
-    spot_variance = table.level_variances[-1] if table.level_variances else None
+    density, exposed = call(f.foreign, link, wide, table.foreign_factor), zero
+    for k, part in (*enumerate(sources), *enumerate(carry.strays)):
+        exposed = call(f.add, exposed, part.weight, table.chances[k].wrong)
+    spot_variance = table.level_variances[0][1] if table.level_variances else None
     origin = [(zero,) * len(axes) for axes in link.displacement]
     empty = b.Entry(zero, tuple(b.Sums(mean, zero, None) for mean in origin), None)
 
@@ -195,12 +197,21 @@ def _step(
     left = [remembered and zero for remembered in carry.remembered]
     for j, (law, own) in enumerate(zip(table.laws, table.chances, strict=True)):
         levels, lates = sources[j].factors, range(first_late + j, pooled, n)
-        arguments: Any = link, own.restart, density, wide, law.groups, spot_variance
+        arguments: Any = (
+            link,
+            call(f.scale, exposed, own.restart),
+            density,
+            wide,
+            law.groups,
+            spot_variance,
+        )
         entries = call(f.restart, *arguments, terms=[(ANYWHERE, j, FOREIGN)]), *[empty] * len(lates)
         for i in (i for i in range(n) if i != j):
             rates = tuple(moments.rate for moments in table.laws[i].groups)
             arguments = toward(sources[i], i, j), rates, law.groups, levels and levels.entering
-            arguments += table.timings, table.chances[i].switch[j]
+            pairs = zip(table.timings[i], table.timings[j], strict=True)
+            timings = tuple(old._replace(new=new.new) for old, new in pairs)
+            arguments += timings, table.chances[i].switch[j]
             terms = [(pooled + i, target, time) for time, target in enumerate([j, *lates])]
             entries, left[i] = call(f.switch, entries, left[i], link, *arguments, terms=terms)
         late.append([])
@@ -227,12 +238,12 @@ def _step(
             )
             stray, total = call(f.go_astray, *arguments, terms=[(pooled + n + j, n + j, FOREIGN)])
             strays.append(stray)
-            left[j] = left[j] and call(f.add, left[j], stray.weight)
+            left[j] = left[j] and call(f.add, left[j], stray.weight, table.one)
         for source, passing, chance, role in settling:
             arguments = entry, feeds, link, passing, law.groups, levels, chance
             entry, feeds = call(f.settle, *arguments, terms=[(source, j, role)])
         arguments = total, entry, feeds, link, toward(carry.beliefs[j], j, j), law, own.stay
-        priors = table.level_variances and (table.level_variances[j], spot_variance)
+        priors = table.level_variances and table.level_variances[j]
         arguments += own.ending, carry.remembered[j], table.drift, priors
         belief, total = call(f.stay, *arguments, terms=[(j, j, STAY)])
         if own.frailty:

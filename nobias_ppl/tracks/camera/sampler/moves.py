@@ -10,7 +10,8 @@ from nobias_ppl.tracks.camera.sampler.reference import pick
 from nobias_ppl.tracks.camera.sampler.sketch import Sketch
 from nobias_ppl.tracks.camera.sampler.target import State
 
-_MEMORIES = (0.0, 0.8, 0.0, 0.5)
+_NEAR = 0.8
+_MEMORIES = (0.0, _NEAR, 0.0, 0.5)
 """The correlation of each proposal with the present state, in turn."""
 _MAX_LEAPFROGS, _MAX_BOUNCES = 40, 20
 _DIVERGENT = 1000.0
@@ -21,7 +22,7 @@ class Pace(NamedTuple):
 
     proposals: float
     renewing: bool  # whether they are taken by ``renew``, or else by ``propose``
-    local: float  # the chance of the local moves
+    local: float  # the mean number of local moves beside ``renew``
     step_size: float
 
     def tuned(self, excess: float) -> "Pace":
@@ -59,15 +60,14 @@ def sweep(
     """The next point, the share of its time that is ``left``, and its stats."""
     if pace.renewing:
         here, left = renew(proposal, here, left, pace.proposals, rng)
+        for _ in range(int(pace.local + rng.random())):
+            here = propose(proposal, change_choice(proposal, here, rng), _NEAR, rng)
+        found = [np.nan, rng.gamma(here.u.shape[-1] / 2) - here.state.log_density, False]
     else:
         for turn in range(round(pace.proposals)):
             here = propose(proposal, here, _MEMORIES[turn % len(_MEMORIES)], rng)
-        here = refresh_unused(proposal, here, rng)
-    if rng.random() < pace.local:
-        here = change_choice(proposal, here, rng)
+        here = refresh_unused(proposal, change_choice(proposal, here, rng), rng)
         here, *found = hamiltonian(proposal, here, pace.step_size, rng)
-    else:
-        found = [np.nan, rng.gamma(here.u.shape[-1] / 2) - here.state.log_density, False]
     stats = dict(zip(("hamiltonian_acceptance", "energy", "diverging"), found, strict=True))
     return here, left, stats | {"weight": np.exp(here.log_weight - proposal.log_mass)}
 

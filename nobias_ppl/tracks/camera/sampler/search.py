@@ -83,7 +83,8 @@ def plausible(peaks: list[Peak]) -> list[Peak]:
     for peak in peaks[len(kept) :]:
         alike = [other.state for other in kept if other.state.n == peak.state.n]
         room = _MAX_SKETCHES // 3 if peak.state.n == n + 1 else 1
-        kept += [peak] * (peak.log_evidence > best - _KEEP_COUNT and len(alike) < room)
+        if peak.log_evidence > best - _KEEP_COUNT and len(alike) < room:
+            kept.append(peak)
     return kept
 
 

@@ -131,7 +131,7 @@ class Weighing(Fitter):
         rate = max(rates[-2:])
         # The masses hold only for the present values of the variables that other steps own.
         if rate > _POOR and not target.reads_others and self._knows_unused():
-            local = min(1, _CHEAP_LINKS / target.n_links)
+            local = min(2, _CHEAP_LINKS / target.n_links)
             pace = Pace(_RENEWAL / rate, True, local, pace.step_size)
         return self.proposal, pace
 
