@@ -119,8 +119,9 @@ def save_page(name: str, title: str, blocks: Iterable[str], folder: Path = RESUL
     """Write and print ``NAME.md``: the title, the command and machine, then Markdown blocks."""
     machine = load_results(name, folder)["hardware"]
     origin = (
-        f"Generated from `{name}.json` by `uv run python -m benchmarks.{name}`, on "
-        f"{machine['cores']} cores of {machine['processor']} with {machine['memory_gb']} GB."
+        f"Generated from `{name}.json` by `uv run python -m benchmarks.{name}`, with "
+        f"version {machine['versions']['nobias_ppl']} on {machine['cores']} cores of "
+        f"{machine['processor']} with {machine['memory_gb']} GB."
     )
     page = "\n\n".join([f"# {title}", origin, *blocks]) + "\n"
     (folder / f"{name}.md").write_text(page, encoding="utf-8")

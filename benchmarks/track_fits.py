@@ -63,7 +63,7 @@ def measure(case: Case, fit: Callable[[], xr.DataTree]) -> tuple[dict[str, Any],
 
 
 def run_fit(
-    arguments: Sequence[str], package: Path | None = None
+    arguments: Sequence[str], package: Path | None = None, seed: int = 1
 ) -> tuple[dict[str, Any], pd.Series, common.Cost]:
     """``nobias fit`` in a process of its own, on one core, without report or classifier.
 
@@ -75,7 +75,7 @@ def run_fit(
     """
     with tempfile.TemporaryDirectory() as name:
         command = [sys.executable, "-m", "nobias_ppl", "fit", *arguments, "--out", name]
-        command += ["--seed=1", "--cores=1", "--no-report", "--no-classify"]
+        command += [f"--seed={seed}", "--cores=1", "--no-report", "--no-classify"]
         cost = common.run_measured(command, cwd=package, stdout=subprocess.DEVNULL)
         steps = pd.read_csv(Path(name) / "steps.csv", dtype={"track": str})
         summary = json.loads((Path(name) / "summary.json").read_text())

@@ -55,17 +55,21 @@ class Study:
         self.step.stop_tuning()
         return point
 
+    def run(self, draws, thin, rng):
+        """The quantities along one chain, warm-up included, on the step's present data."""
+        point, chain = self._start(rng, tune=30), []
+        for _ in range(draws):
+            for _ in range(thin):
+                point, _ = self.step.step(point)
+            chain.append(self._named(self._values(point)[1]))
+        return np.array(chain, float)
+
     def ranks(self, replicates, thin, rng):
-        """Simulation-based calibration: a whole run, warm-up included, on each data set."""
+        """Simulation-based calibration: a whole run on each data set."""
         found = []
         for truth, values in self.prior(replicates, rng):
             self._simulate(values, rng)
-            point, draws = self._start(rng, tune=30), []
-            for _ in range(KEPT_DRAWS):
-                for _ in range(thin):
-                    point, _ = self.step.step(point)
-                draws.append(self._named(self._values(point)[1]))
-            found.append(rank(truth, draws, rng))
+            found.append(rank(truth, self.run(KEPT_DRAWS, thin, rng), rng))
         return np.array(found)
 
     def geweke(self, iterations, rng):

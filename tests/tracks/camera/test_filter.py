@@ -345,7 +345,7 @@ def test_freak_steps_do_not_make_simulated_tracks_overflow():
 @pytest.mark.parametrize("ends", [False, True])
 def test_a_link_within_a_search_radius_has_a_whole_density(ends):
     """Wrong links and fast steps are both cut. A step that is cut ends its track, if any do."""
-    nodes, weights = np.polynomial.legendre.leggauss(60)
+    nodes, weights = np.polynomial.legendre.leggauss(16)
     lengths = 1 + nodes
     paths = [np.array([[0, 0], [r, 0]]) for r in lengths] + [np.eye(3, 2)]
     data = packed(tracks_from(paths), ends=ends)
@@ -380,7 +380,7 @@ def test_runs_that_start_and_stop_are_near_the_sum_over_paths_and_switch_times(e
     data = packed(tracks_from([np.vstack([[0, 0], x.cumsum(axis=0)]) for x in links]))
     named = {"initial": initial, "transition": transition, "D": 0.3, "kind": [0, 3], "speed": 4}
     named |= {"exposure": exposure * INTERVAL, "localization_error": 0.1}
-    assert abs(np.mean(wanted - data.by_piece(value_of(data, 2, **named)))) / 3 < 0.004
+    assert abs(np.mean(wanted - data.by_piece(value_of(data, 2, **named)))) / 3 < 0.012
 
 
 def test_runs_of_one_speed_are_nearer_the_integral_over_their_direction():

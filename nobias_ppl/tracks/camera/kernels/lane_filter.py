@@ -214,9 +214,9 @@ def labels(
     """(blocks, 3, states, lanes) each piece's expected frames, one-frame steps and exits.
 
     ``held`` is the chance that a term's source is the state in the middle of the step, ``wrongs``
-    each state's chance of a wrong link, and ``pools`` pairs each class with the sources that stand for it. If ``out``,
-    (rows, states + 1, lanes), has rows, it gets each link's state probabilities, and last the
-    probability that one of its points is not the molecule.
+    each state's chance of a wrong link, and ``pools`` pairs each class with the sources that stand
+    for it. If ``out``, (rows, states + 1, lanes), has rows, it gets each link's state
+    probabilities, and last the probability that one of its points is not the molecule.
     """
     marks, blocks, terms = program.marks, rows.blocks, program.terms
     data, first_noise = lanes.from_array(rows.data), lanes.from_array(rows.first_noise)

@@ -141,8 +141,8 @@ def _ascend(
         if step @ slope < 0.1:
             break
         step *= min(1, _LONGEST_MOVE / np.abs(step).max())
-        for _ in range(6):
-            new = target.moved(state, _along(state, active, step), gradient=False)
+        for trial in range(6):  # After the first iteration, a whole step is usually taken.
+            new = target.moved(state, _along(state, active, step), bool(iteration and not trial))
             gain, promised = new.log_density - state.log_density, step @ slope
             if gain > 0.01 * promised:
                 break

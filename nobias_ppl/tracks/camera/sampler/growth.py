@@ -64,7 +64,7 @@ class Fitter:
         proposal, old, logs = self.proposal, self.proposal.members[index], [-np.inf]
         self.guesses[index], self.seen[index] = (old.sketch, self.guesses[index][1]), []
         for _ in range(size):
-            state = proposal.draw(index, None, like, self.rng)
+            state = proposal.draw(index, like, self.rng)
             state.choices[:] = np.where(old.choices < 0, state.choices, old.choices)
             if point := proposal.weigh(proposal.target.evaluate(state, True)):
                 self.show(point, point.state, index)

@@ -5,24 +5,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nobias_ppl.tracks.camera.sampler.proposal import Proposal, Weighed, without_tails
+from nobias_ppl.tracks.camera.sampler.proposal import Proposal, Weighed
 from nobias_ppl.tracks.camera.sampler.reference import pick
 from nobias_ppl.tracks.camera.sampler.sketch import Sketch
 from nobias_ppl.tracks.camera.sampler.target import State
 
-_NEAR = 0.8
-_MEMORIES = (0.0, _NEAR, 0.0, 0.5)
-"""The correlation of each proposal with the present state, in turn."""
 _MAX_LEAPFROGS, _MAX_BOUNCES = 40, 20
 _DIVERGENT = 1000.0
+_STEEPEST = 10.0
+"""Beside a sketch's edge the slope has no bound, so the push gets one."""
 
 
 class Pace(NamedTuple):
     """The work for each draw, which warm-up suits to how well the proposal fits."""
 
     proposals: float
-    renewing: bool  # whether they are taken by ``renew``, or else by ``propose``
-    local: float  # the mean number of local moves beside ``renew``
+    renewing: bool  # whether they are taken by ``renew``, or else by Metropolis-Hastings
+    local: float  # the chance of the local moves
     step_size: float
 
     def tuned(self, excess: float) -> "Pace":
@@ -60,37 +59,19 @@ def sweep(
     """The next point, the share of its time that is ``left``, and its stats."""
     if pace.renewing:
         here, left = renew(proposal, here, left, pace.proposals, rng)
-        for _ in range(int(pace.local + rng.random())):
-            here = propose(proposal, change_choice(proposal, here, rng), _NEAR, rng)
-        found = [np.nan, rng.gamma(here.u.shape[-1] / 2) - here.state.log_density, False]
     else:
-        for turn in range(round(pace.proposals)):
-            here = propose(proposal, here, _MEMORIES[turn % len(_MEMORIES)], rng)
-        here = refresh_unused(proposal, change_choice(proposal, here, rng), rng)
-        here, *found = hamiltonian(proposal, here, pace.step_size, rng)
+        for _ in range(round(pace.proposals)):
+            there = proposal.fresh(rng, here.state)
+            if there and -rng.exponential() < there.log_weight - here.log_weight:
+                here = there
+        here = refresh_unused(proposal, here, rng)
+    found = [np.nan, rng.gamma(here.u.shape[-1] / 2) - here.state.log_density, False]
+    if rng.random() < pace.local:
+        here, *found = hamiltonian(
+            proposal, change_choice(proposal, here, rng), pace.step_size, rng
+        )
     stats = dict(zip(("hamiltonian_acceptance", "energy", "diverging"), found, strict=True))
     return here, left, stats | {"weight": np.exp(here.log_weight - proposal.log_mass)}
-
-
-def propose(proposal: Proposal, here: Weighed, memory: float, rng: np.random.Generator) -> Weighed:
-    """Draw from the proposal, and accept by the ratio of the weights.
-
-    With some ``memory``, the normal scores only move in part (Neal 1998; Cotter et al. 2013),
-    which leads out of places that the proposal seldom reaches. Half of these keep their structure.
-    """
-    index, z = int(pick(proposal.log_weights, rng)), None
-    if memory:
-        source = proposal.explain(here, rng)
-        kept = memory * proposal.members[source.member].active
-        z = kept * without_tails(source.u) + np.sqrt(1 - kept**2) * rng.normal(size=len(kept))
-    if z is not None and rng.random() < 0.5:
-        drawn = proposal.draw(source.member, z, source.state, rng)
-        new = State(source.state.slots, source.state.choices, drawn.x)
-    else:
-        same_count = len(proposal.members[index].slots) == here.state.n
-        new = proposal.draw(index, z if same_count else None, here.state, rng)
-    there = proposal.weigh(new)
-    return there if there and -rng.exponential() < there.log_weight - here.log_weight else here
 
 
 def change_choice(proposal: Proposal, here: Weighed, rng: np.random.Generator) -> Weighed:
@@ -165,7 +146,8 @@ def hamiltonian(
             return state, -np.inf, 0 * u
         x = state.x[used]
         log_density = state.log_density - sketch.straighten(x)[1].sum()
-        return state, log_density, sketch.slope_over_u(x, state.gradient[used])
+        slope = sketch.slope_over_u(x, state.gradient[used])
+        return state, log_density, slope / max(1, np.abs(slope).max() / _STEEPEST)
 
     # Now and then a much smaller step, which gets a chain out of a narrow corner.
     size = step_size * (rng.uniform(0.8, 1.2) if rng.random() < 0.9 else rng.uniform(0.1, 0.5))

@@ -67,10 +67,6 @@ def with_tails(z: np.ndarray) -> np.ndarray:
     return np.sinh(_TAIL * z) / _TAIL
 
 
-def without_tails(u: np.ndarray) -> np.ndarray:
-    return np.arcsinh(_TAIL * u) / _TAIL
-
-
 class _Count(NamedTuple):
     """The members of one count, stacked."""
 
@@ -112,20 +108,15 @@ class Proposal:
     def with_members(self, members: Sequence[Member]) -> "Proposal":
         return Proposal(self.target, self.reference, members)
 
-    def draw(
-        self, index: int, z: np.ndarray | None, like: State | None, rng: np.random.Generator
-    ) -> State:
-        """The state of a member at the normal scores ``z``, or at fresh ones.
-
-        The slots that neither it nor ``like`` uses keep their values.
-        """
+    def draw(self, index: int, like: State | None, rng: np.random.Generator) -> State:
+        """One from a member. The slots that neither it nor ``like`` uses keep their values."""
         member, reference, target = self.members[index], self.reference, self.target
         n = len(member.slots)
         used, entries = target.used(n)
         x, choices = np.empty(target.length(n)), np.empty(len(target.options), int)
         if like:
             x[: target.n_values], choices[:] = like.x[: target.n_values], like.choices
-        x[used] = member.sketch.place(with_tails(rng.normal(size=len(used)) if z is None else z))
+        x[used] = member.sketch.place(with_tails(rng.normal(size=len(used))))
         freed = slice(n, like.n if like else None)
         idle = np.concatenate([used[~member.active], target.columns[freed].ravel()])
         x[idle], unused = reference.draw(idle, rng), target.choice_columns[freed]
@@ -136,7 +127,7 @@ class Proposal:
 
     def fresh(self, rng: np.random.Generator, like: State | None = None) -> Weighed | None:
         """One independent draw, if it has a density."""
-        return self.weigh(self.draw(int(pick(self.log_weights, rng)), None, like, rng))
+        return self.weigh(self.draw(int(pick(self.log_weights, rng)), like, rng))
 
     def sample(self, size: int, like: State, rng: np.random.Generator) -> list[Weighed]:
         """Those of ``size`` draws that have a density. If none has, the next that does."""
@@ -159,7 +150,7 @@ class Proposal:
         x = np.array([listing.x for listing in listings])
         y, log_slope, _ = members.sketch.straighten(x[:, None, used])
         u = np.matvec(count.whitener, y - members.sketch.mean)
-        z, stretch = without_tails(u), np.log1p(_TAIL**2 * u * u)
+        z, stretch = np.arcsinh(_TAIL * u) / _TAIL, np.log1p(_TAIL**2 * u * u)
         logs = np.vecdot(log_slope - (z * z + stretch) / 2, members.active) + count.log_constant
         logs += self.reference.log_densities(x) @ count.idle
         shuffled = members.shuffle / factorial(state.n)

@@ -15,7 +15,7 @@ from nobias_ppl.tracks.camera.fit_check import check_fit
 from nobias_ppl.tracks.camera.kernels.packed_links import Value
 from nobias_ppl.tracks.camera.sampler.growth import Fitter
 from nobias_ppl.tracks.camera.sampler.moves import Pace, sweep
-from nobias_ppl.tracks.camera.sampler.proposal import Member, Proposal
+from nobias_ppl.tracks.camera.sampler.proposal import Member, Proposal, Weighed
 from nobias_ppl.tracks.camera.sampler.records import Recorder
 from nobias_ppl.tracks.camera.sampler.reference import Reference, pick
 from nobias_ppl.tracks.camera.sampler.search import Findings, search
@@ -27,12 +27,15 @@ from nobias_ppl.tracks.hdp.block import parameters
 from nobias_ppl.tracks.hdp.track_step import Record, TrackStep
 
 _SECOND_SEARCH = 20
-_STUCK, _MOST_GROWTH = 50.0, 12
-"""A chain at this many times the mean weight adds a member to its proposal, so many times."""
+_STUCK = 10
+"""A point is too heavy if it would last for this many draws."""
+_GROWTH_ALONE, _MOST_GROWTH = 4, 30
+"""A chain adds a member at such a point. After a few of them it also makes local moves."""
+_TUNED_TRAJECTORIES = 30
 
 
 class CameraStep(TrackStep):
-    """Metropolis-Hastings from a fitted proposal, for models with ``CameraTracks`` likelihoods.
+    """Proposals from a mixture of the modes, for models with ``CameraTracks`` likelihoods.
 
     It owns the sticky HDP, the state count, and every continuous, Bernoulli or Categorical variable
     that the likelihoods' parameters are functions of, under whatever priors and Potentials the
@@ -104,7 +107,7 @@ class CameraStep(TrackStep):
             "members": proposal.members,
             "reference": found.reference,
             "pace": pace,
-            "room": _MOST_GROWTH * pace.renewing,
+            **dict.fromkeys(("grown", "heavy", "trajectories"), 0),
             "log_evidence": found.log_evidence,
             "price": found.price,
             "owed": self.target.evaluations - before,
@@ -139,16 +142,28 @@ class CameraStep(TrackStep):
             here = here or proposal.sample(1, state, rng)[0]
         pace, left = Pace(*memory["pace"]), memory.get("left") or rng.random()
         here, memory["left"], stats = sweep(proposal, here, left, pace, rng)
-        if self.tune and not np.isnan(acceptance := stats["hamiltonian_acceptance"]):
-            memory["pace"] = pace.tuned(acceptance - self.target_accept)
-        if memory["room"] and stats["weight"] > _STUCK:
-            (fitter := Fitter(proposal, 0, rng)).grow(here)
-            memory["members"] = fitter.proposal.members
-            memory["room"] -= 1
+        self._adapt(here, pace, stats)
         state, memory["order"] = here.state, here.state.slots
         stats |= self.recorded(self._recorder(state, memory["log_evidence"], memory["price"], rng))
         stats |= {"sweeps": target.evaluations - before, "block_logp": state.log_density}
         return {**point, **target.to_point(state)}, [stats]
+
+    def _adapt(self, here: Weighed, pace: Pace, stats: dict[str, Any]) -> None:
+        """Mend what warm-up missed. Each change is made a limited number of times."""
+        memory = self.memory
+        if not np.isnan(acceptance := stats["hamiltonian_acceptance"]):
+            memory["trajectories"] += 1
+            if self.tune or memory["trajectories"] <= _TUNED_TRAJECTORIES:
+                pace = pace.tuned(acceptance - self.target_accept)
+        heavy = pace.renewing and stats["weight"] > _STUCK * pace.proposals
+        memory["heavy"] = memory["heavy"] + 1 if heavy else 0
+        # Local moves get a few chances to lead out first.
+        if memory["heavy"] > (pace.local and 2 / pace.local) and memory["grown"] < _MOST_GROWTH:
+            (fitter := Fitter(self._proposal(), 0, self.rng)).grow(here)
+            memory |= {"members": fitter.proposal.members, "grown": memory["grown"] + 1, "heavy": 0}
+            if memory["grown"] == _GROWTH_ALONE:
+                pace = pace._replace(local=min(1, 0.2 + 1000 / self.target.n_links))
+        memory["pace"] = pace
 
     @np.errstate(all="ignore")
     def approximate(self, point: Point, draws: int, seed: int) -> dict[str, np.ndarray]:

@@ -18,8 +18,8 @@ from nobias_ppl.tracks.camera.sampler.search import Findings, plausible
 from nobias_ppl.tracks.camera.sampler.sketch import Sketch, inherit, normal_sketch
 from nobias_ppl.tracks.camera.sampler.target import State, Target
 
-_FIRST_GRADIENTS, _POINTS, _GRADIENTS = 32, 350, 110
-"""For a count's first sketch, twice; and in each round, for the weights and then the refit."""
+_FIRST_GRADIENTS, _POINTS, _GRADIENTS, _EACH = 32, 380, 70, 14
+"""For a leader, twice. In each round: points to weigh, gradients, and more for each member."""
 _ENOUGH = (0.6, 0.5, 0.42, 0.35, 0.3, 0.25, 0)
 """For each round, the rate of acceptance that makes it the last."""
 _MOST_GROWTH = 2
@@ -28,7 +28,7 @@ _POOR = 0.12
 _MH_PROPOSALS, _RENEWAL = 8, 2.0
 """The proposals for each draw with those moves, and without them, times the rate."""
 _CHEAP_LINKS = 600
-"""With more links than this, only a share of the draws can afford the local moves."""
+"""With twice as many links as this, a chain makes local moves only once it needs them."""
 _OUTLIER = 20.0
 """A point with this many times the mean weight gets a member of its own."""
 _LAPLACE_WORTH, _INHERITED_WORTH = 4.0, 20.0
@@ -110,7 +110,10 @@ class Weighing(Fitter):
             rates.append(_acceptance(logs))
             # No point is drawn twice, so that none can rule a fit.
             order = np.argsort(-logs - rng.gumbel(size=len(logs)))
-            for rank, index in enumerate(order[: int(_GRADIENTS * (1 - rates[-1]))]):
+            wanted = min(
+                _GRADIENTS + _EACH * effort / np.exp(2 * proposal.log_weights).sum(), size / 2
+            )
+            for rank, index in enumerate(order[: int(wanted * (1 - rates[-1]))]):
                 point = points[index]
                 if rank < 20 and (target.reads_others or cheap or rates[-1] < _POOR):
                     point, acceptance, *_ = hamiltonian(proposal, point, pace.step_size, rng)
@@ -131,7 +134,7 @@ class Weighing(Fitter):
         rate = max(rates[-2:])
         # The masses hold only for the present values of the variables that other steps own.
         if rate > _POOR and not target.reads_others and self._knows_unused():
-            local = min(2, _CHEAP_LINKS / target.n_links)
+            local = min(1, _CHEAP_LINKS / target.n_links) * cheap
             pace = Pace(_RENEWAL / rate, True, local, pace.step_size)
         return self.proposal, pace
 
@@ -141,7 +144,7 @@ class Weighing(Fitter):
         (values, entries), logs = proposal.target.unused(like.n), []
         for _ in range(10):
             x, choices = like.x.copy(), like.choices.copy()
-            drawn = proposal.draw(0, None, None, self.rng)
+            drawn = proposal.draw(0, None, self.rng)
             x[values], choices[entries] = drawn.x[values], drawn.choices[entries]
             point = proposal.weigh(State(like.slots, choices, x))
             logs.append(point.log_weight if point else -np.inf)
