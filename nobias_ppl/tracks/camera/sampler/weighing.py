@@ -35,7 +35,9 @@ _LAPLACE_WORTH, _INHERITED_WORTH = 4.0, 20.0
 _PULL = 0.6
 _MATTERS, _ALIKE = 0.02, 10.0
 """A mode with this share leads, unless a leader is within this many squared standard deviations."""
-_SOFTNESS, _FEW_LINKS = 0.05, 300
+_MOST_ODDS, _SOFTNESS = 0.4, 0.05
+"""The odds of another choice at most, and their factor if that structure has its own member."""
+_FEW_LINKS = 300
 _LOG_ELSEWHERE = -12.0
 """The relative log mass of a count at which no mode is sketched."""
 
@@ -45,7 +47,8 @@ class Weighing(Fitter):
 
     def __init__(self, target: Target, found: Findings, rng: np.random.Generator) -> None:
         reference, peaks = found.reference, plausible(found.peaks)
-        members = [_laplace(target, found, peak) for peak in peaks]
+        keys = {target.key(peak.state) for peak in peaks}
+        members = [_laplace(target, found, peak, keys) for peak in peaks]
         self.plain, self.like = list(members), peaks[0].state
         for n in sorted(set(target.counts) - {peak.state.n for peak in peaks}):
             state = target.build(range(n), self.like.choices, self.like.x, target.even_rows(n))
@@ -157,7 +160,7 @@ def _prior_sketch(target: Target, reference: Reference, state: State) -> Sketch:
     return normal_sketch(centre[used], np.diag(scale[used] ** 2), np.zeros(len(used), bool))
 
 
-def _laplace(target: Target, found: Findings, peak: Peak) -> Member:
+def _laplace(target: Target, found: Findings, peak: Peak, keys: set[tuple[int, ...]]) -> Member:
     """A mode's member. It also proposes the structures beside its own.
 
     Each option has the odds that the search found for it, and with few links its prior's.
@@ -176,7 +179,10 @@ def _laplace(target: Target, found: Findings, peak: Peak) -> Member:
     odds = np.zeros(prior.shape)
     for rival, share in zip(rivals, softmax([p.log_evidence for p in rivals]), strict=True):
         odds[entries, rival.state.choices] += share
-    odds = _SOFTNESS * odds + prior
+    odds = np.minimum(odds / odds[entries, state.choices, None], _MOST_ODDS)
+    for entry, option in np.argwhere(odds > 0).tolist():
+        odds[entry, option] *= _SOFTNESS if target.key(state.chosen(entry, option)) in keys else 1
+    odds += prior
     odds[entries, state.choices] = 1
     return Member(
         sketch,
