@@ -18,8 +18,13 @@ from nobias_ppl.page.content import Content
 from nobias_ppl.page.html import write_page
 
 
-def rebuild_report(folder: str | Path) -> Path:
-    """Write the report and figures of a result folder again, without sampling."""
+def rebuild_report(folder: str | Path, slow_below: float | None = None) -> Path:
+    """Write the report and figures of a result folder again, without fitting a cell.
+
+    Args:
+        slow_below: for a fit or a batch, a new limit between bound and free, in µm²/s. The summary
+            and the tables are then rewritten too.
+    """
     idata, summary = None, load_summary(folder)
     if summary.get("kind") in ("tracks", "unmix", "batch"):
         idata, summary = load_result(folder)
@@ -33,7 +38,23 @@ def rebuild_report(folder: str | Path) -> Path:
             f"{folder}: a later batch into this folder did not finish, so the stored comparison "
             "may not match its cells. Repeat that command with --resume."
         )
-    replace_report(folder, lambda draft: write_report(draft, idata, summary))
+    if slow_below is None:
+        replace_report(folder, lambda draft: write_report(draft, idata, summary))
+    elif summary.get("kind") == "tracks":
+        from nobias_ppl.tracks.fit_folder import rewrite_fit
+
+        rewrite_fit(folder, slow_below, report=True)
+    elif summary.get("kind") == "batch":
+        from nobias_ppl.tracks.conditions.batch import rewrite_batch  # type: ignore[attr-defined]
+
+        rewrite_batch(folder, slow_below)
+        if REPORT not in load_summary(folder)["output_files"]:
+            return rebuild_report(folder)
+    else:
+        raise InputError(
+            f"{folder} holds a result of kind {summary.get('kind')!r}, which has no bound "
+            "fraction. Drop --slow-below, or give the --out folder of fit or batch."
+        )
     return Path(folder) / REPORT
 
 

@@ -42,7 +42,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=0.1,
         metavar="D",
-        help="states below this many µm²/s count as slow, or bound (default 0.1)",
+        help="molecules below this many µm²/s count as slow, or bound (default 0.1); "
+        "nobias report can move it later",
     )
     group.add_argument("--anisotropic", action="store_true", help="give each axis its own D")
     group.add_argument(

@@ -1,19 +1,29 @@
 """From tracks to a result folder: the work that ``fit``, ``demo`` and ``batch`` share."""
 
 import json
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from nobias_ppl.classifier.states import classify_states
-from nobias_ppl.files.result_folder import ResultFolder, load_summary
+from nobias_ppl.errors import InputError
+from nobias_ppl.files.result_folder import CHECKPOINT, ResultFolder, load_result, load_summary
+from nobias_ppl.inference.diagnostics import diagnose
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.report.spot_table import spot_table
-from nobias_ppl.tracks.states.focal import check_focal_depth
-from nobias_ppl.tracks.states.quantities import SLOW_BELOW, check_slow_below
+from nobias_ppl.tracks.states.draws import state_draws
+from nobias_ppl.tracks.states.focal import check_focal_depth, with_corrected_occupancy
+from nobias_ppl.tracks.states.quantities import (
+    SLOW_BELOW,
+    check_slow_below,
+    shares_of,
+    slow_and_mobile,
+)
 from nobias_ppl.tracks.states.segments import segment_table
 from nobias_ppl.tracks.states.summary import step_table, summarize, summary_dict
 
@@ -94,6 +104,62 @@ def save_fit(folder: ResultFolder, idata: xr.DataTree, *, report: bool) -> dict[
     return folder.save(
         summary, idata=idata, tables=tables, report=_write_report if report else None
     )
+
+
+def rewrite_fit(folder: str | Path, slow_below: float, *, report: bool = False) -> dict[str, Any]:
+    """Move the limit between bound and free in a stored fit, and return its new summary.
+
+    Nothing is sampled. The summary, ``states.csv`` and any report are written again, and the draws,
+    the classifier's types and the other tables are kept.
+
+    Args:
+        report: write a report even if the folder has none.
+    """
+    check_slow_below(slow_below)
+    path, moved = Path(folder), {"slow_below": slow_below}
+    idata, earlier = load_result(path)
+    if (path / CHECKPOINT).exists():
+        raise InputError(
+            f"{path}: a later fit into this folder did not finish. Repeat that command with "
+            "--resume, and then move the limit."
+        )
+    settings = json.loads(idata.attrs["settings"]) | moved
+    idata.attrs["settings"] = json.dumps(settings)
+    if "occupancy_corrected" in earlier["states"][0].keys() - idata["states"].keys():  # format 1
+        idata["states"] = with_corrected_occupancy(idata, settings["focal_depth"])
+    summary, table = summary_dict(_judged_at(idata, slow_below)), summarize(idata).reset_index()
+    if "diffusion_type" in earlier["states"][0]:
+        pairs = zip(earlier["states"], summary["states"], strict=True)
+        _add_types(summary, table, [{k: old[k] for k in old if k not in new} for old, new in pairs])
+
+    def add_the_rest(draft: Path, idata: xr.DataTree, stored: dict[str, Any]) -> None:
+        for name in TABLES[1:]:
+            if name in earlier["output_files"] and (path / name).is_file():
+                shutil.copyfile(path / name, draft / name)
+        stored["table_checksums"] = earlier.get("table_checksums", {}) | stored["table_checksums"]
+        if report or "report.html" in earlier["output_files"]:
+            _write_report(draft, idata, stored)
+
+    claimed = ResultFolder(path, earlier["request"] | moved, overwrite=True)
+    return claimed.save(summary, idata=idata, tables={TABLES[0]: table}, report=add_the_rest)
+
+
+def _judged_at(idata: xr.DataTree, slow_below: float) -> xr.DataTree:
+    """The fit, with diagnostics that also cover the bound fraction and free D at this limit."""
+    draws, shape = state_draws(idata), idata["states"]["occupancy"].shape[:2]
+    headline = slow_and_mobile(draws, shares_of(draws), slow_below)
+    found = diagnose({name: np.nan_to_num(x).reshape(shape) for name, x in headline.items()})
+    judged, attrs = idata.copy(), idata.attrs
+    # A run that fell short without saying where stays doubtful throughout.
+    known = json.loads(attrs.get("unsettled", "[]"))
+    if found.unsettled and (attrs["converged"] or known):
+        judged.attrs = attrs | {
+            "converged": 0,
+            "unsettled": json.dumps(list(dict.fromkeys([*known, *found.unsettled]))),
+            "max_rhat": max(attrs["max_rhat"], found.max_rhat),
+            "min_ess_bulk": min(attrs["min_ess_bulk"], found.min_ess_bulk),
+        }
+    return judged
 
 
 def _write_report(folder: Path, idata: xr.DataTree, summary: dict[str, Any]) -> None:
