@@ -2,7 +2,6 @@
 
 import argparse
 from contextlib import suppress
-from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,26 +52,31 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print_truth(summary: dict[str, Any], truth: "TrackTruth") -> None:
+    import numpy as np
+
     from nobias_ppl.cli.terminal import print_table
     from nobias_ppl.page.content import estimate, number
+    from nobias_ppl.tracks.motion import LONGEST_LAG
 
     rows = [["states", str(len(truth.D)), str(summary["n_states"])]]
     matched = summary["n_states"] == len(truth.D)
     for index, motion in enumerate(truth.motion):
         found = summary["states"][index].get("motion", "–") if matched else "–"
         rows.append([f"state {index} motion", str(motion), found])
-    for name, unit in {
-        "D": " (µm²/s)",
-        "speed": " (µm/s)",
-        "occupancy": "",
-        "dwell_time": " (s)",
-    }.items():
-        for index, value in enumerate(getattr(truth, name)):
-            if isnan(value):
-                continue
-            fitted = summary["states"][index].get(name) if matched else None
-            found = estimate(fitted) if fitted else "–"
-            rows.append([f"state {index} {name.replace('_', ' ')}{unit}", number(value), found])
+    states: list[Any] = summary["states"] if matched else [{}] * len(truth.D)
+    # A run adds to the MSD, so a directed state's D depends on the lag at which it is read.
+    lags = np.array([state.get("apparent_lag", {"mean": LONGEST_LAG})["mean"] for state in states])
+    shown = truth.D + np.nan_to_num(truth.speed) ** 2 * lags / 4
+    for name, label, values in (
+        ("apparent_D", "D (µm²/s)", shown),
+        ("D", "diffusion along the way (µm²/s)", np.where(truth.speed > 0, truth.D, np.nan)),
+        ("speed", "speed (µm/s)", truth.speed),
+        ("occupancy", "occupancy", truth.occupancy),
+        ("dwell_time", "dwell time (s)", truth.dwell_time),
+    ):
+        for index in np.flatnonzero(~np.isnan(values)).tolist():
+            found = estimate(fitted) if (fitted := states[index].get(name)) else "–"
+            rows.append([f"state {index} {label}", number(values[index]), found])
     if summary["localization_error"] is not None:
         found = estimate(summary["localization_error"], 1000)
         rows.append(["localization error (nm)", number(1000 * LOCALIZATION_ERROR), found])

@@ -2,24 +2,18 @@
 
 import sys
 from collections.abc import Sequence
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from nobias_ppl.page.content import estimate, number
+from nobias_ppl.page.convergence import shortfall
 
 _COLUMNS = {
-    "D": "D (µm²/s)",
     "D_x": "D_x",
     "D_y": "D_y",
     "D_z": "D_z",
     "occupancy": "occupancy",
     "occupancy_corrected": "corrected",
-}
-_FIGURES = {
-    "slow_share": ("Bound fraction", 1, ""),
-    "mobile_D": ("Free D", 1, " µm²/s"),
-    "localization_error": ("Localization error", 1000, " nm"),
 }
 
 
@@ -35,52 +29,61 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 def print_fit(summary: dict[str, Any], folder: Path, said: Sequence[str] = ()) -> None:
     """The states of a fit, below its warnings. The notes in ``said`` have been printed already."""
-    from nobias_ppl.tracks.report import wording
+    from nobias_ppl.tracks.report import headline, wording
 
     states, count = summary["states"], summary["n_states"]
     say(*(note for note in summary["notes"] if note not in said), "")
-    _print_warnings(summary)
+    _print_warnings(shortfall(summary)[1])
     say(
         f"{count} state{'s' * (count != 1)}, with probability "
         f"{summary['n_states_posterior'][str(count)]:.2f}. Means, with 95% intervals:"
     )
-    names = [name for name in _COLUMNS if name in states[0]]
-    header = ["state", *(_COLUMNS[name] for name in names), "dwell time (s)"]
-    rows = [
-        [str(index), *(estimate(state[name]) for name in names), wording.dwell_time(state)]
-        for index, state in enumerate(states)
-    ]
-    for title, key, words in (
-        ("motion", "motion", wording.motion_words),
-        ("classifier", "diffusion_type", itemgetter("diffusion_type")),
-    ):
-        if key in states[0]:
-            header.append(title)
-            for row, state in zip(rows, states, strict=True):
-                row.append(words(state))
-    print_table(header, rows)
-    for name, (label, factor, unit) in _FIGURES.items():
-        if summary.get(name):
-            say(f"{label}: {estimate(summary[name], factor)}{unit}.")
-    for index, state in enumerate(states):
-        if state.get("type_note"):
-            say(f"State {index}: {state['type_note']}")
-    print_ending(summary | {"warnings": []}, folder)
+    noise = headline.noise_of(summary)
+    columns = {
+        "state": [str(index) for index in range(count)],
+        "D (µm²/s)": [wording.coefficient(state) for state in states],
+    }
+    for name in (name for name in _COLUMNS if name in states[0]):
+        columns[_COLUMNS[name]] = [estimate(state[name]) for state in states]
+    columns["dwell time (s)"] = [wording.dwell_time(state) for state in states]
+    if "motion" in states[0]:
+        columns["motion"] = [wording.motion_words(state, noise) for state in states]
+    opinions = [wording.second_opinion(state, noise) for state in states]
+    if "diffusion_type" in states[0]:
+        columns["classifier"] = [
+            "–"
+            if "motion" in state and wording.is_immobile(state, noise)
+            else state["diffusion_type"]
+            for state in states
+        ]
+    print_table(list(columns), list(zip(*columns.values(), strict=True)))
+    for item in headline.highlights(summary):
+        say(f"{item.label}: {item.value}{f' ({item.detail})' * bool(item.detail)}.")
+    for line in headline.limit_sentences(summary):
+        say(line)
+    for index, opinion in enumerate(opinions):
+        if opinion:
+            say(f"State {index}: {opinion}")
+    _print_verdict(summary, folder)
 
 
-def _print_warnings(summary: dict[str, Any]) -> None:
-    for warning in summary["warnings"]:
+def _print_warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings:
         say(f"Warning: {warning}")
 
 
 def print_ending(summary: dict[str, Any], folder: Path) -> None:
-    _print_warnings(summary)
+    _print_warnings(shortfall(summary)[1])
+    _print_verdict(summary, folder)
+
+
+def _print_verdict(summary: dict[str, Any], folder: Path) -> None:
     checks = summary["diagnostics"]
     figures = f"R-hat {number(checks['max_rhat'], 4)}, bulk ESS {number(checks['min_ess_bulk'])}"
     if summary["converged"]:
         say(f"Converged: {figures}.")
     else:
-        say("", f"*** NOT CONVERGED ({figures}). Do not rely on these numbers. ***", "")
+        say("", f"*** NOT CONVERGED ({figures}) ***", shortfall(summary)[0], "")
         if not sys.stdout.isatty():
             print(f"nobias: warning: the result in {folder} has NOT CONVERGED.", file=sys.stderr)
     page = " Open report.html there." if "report.html" in summary["output_files"] else ""

@@ -15,6 +15,8 @@ _COLORS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00"),
     *("#56b4e9", "#332288", "#999933", "#882255", "#666666"),
 )
+COLUMN_WIDTHS = (89 / 25.4, 136 / 25.4, 183 / 25.4)
+"""One, one and a half, and two columns of a journal, in inches."""
 
 
 @dataclass(frozen=True)
@@ -101,10 +103,15 @@ def color(index: int) -> str:
 
 
 def new_figure(width: float = 9.0, height: float = 3.4) -> "Figure":
-    """A figure, in inches, that pyplot does not know of. The page is 9 inches wide."""
+    """A figure that pyplot does not know of, in the narrowest journal column that holds it.
+
+    The size is in units of which the page, and two columns, have nine across.
+    """
     from matplotlib.figure import Figure  # A run without a report only formats numbers here.
 
-    return Figure(figsize=(width, height), layout="constrained")
+    unit = COLUMN_WIDTHS[-1] / 9
+    column = next((w for w in COLUMN_WIDTHS if w >= width * unit), COLUMN_WIDTHS[-1])
+    return Figure(figsize=(column, height * unit), layout="constrained")
 
 
 def number(value: float | None, digits: int = 3) -> str:

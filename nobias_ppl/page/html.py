@@ -11,6 +11,7 @@ import jinja2
 
 from nobias_ppl.files.csv_output import write_csv
 from nobias_ppl.page.content import Content, Link, Plot, Table, color, number
+from nobias_ppl.page.convergence import shortfall
 from nobias_ppl.page.style import report_style, save_figure
 
 
@@ -44,12 +45,13 @@ def write_page(
         files("nobias_ppl.page").joinpath("page.html").read_text("utf-8")
     )
     page = Path(folder) / "report.html"
+    failure, warnings = shortfall(summary)
     html = template.render(
         content=content,
         images=images,
         color=color,
-        converged=summary.get("converged", True),
-        warnings=summary.get("warnings", []),
+        failure=failure,
+        warnings=warnings,
         notes=summary.get("notes", []),
         record=_record(summary),
     )

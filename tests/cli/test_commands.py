@@ -75,6 +75,7 @@ def test_fit_corrects_a_slab_simulation_and_says_that_it_did_not_converge(capsys
     fit = fit.replace(" --no-classify", "")
     assert nobias(fit) == 0
     printed = capsys.readouterr()
+    assert "These are unsettled: " in printed.out
     assert "NOT CONVERGED" in printed.out and "NOT CONVERGED" in printed.err
 
     summary = load_summary("out")

@@ -8,6 +8,7 @@ import xarray as xr
 from nobias_ppl.tracks.camera.kernels.packed_links import PackedCamera, Value
 from nobias_ppl.tracks.camera.likelihood import Setup
 from nobias_ppl.tracks.motion import MOTIONS
+from nobias_ppl.tracks.states.histograms import angle_shares, jump_edges, jump_shares
 
 JUMP_LAGS, TURN_LAGS, MSD_LAGS = (1, 2, 4, 8), (1, 2, 4), (1, 2, 3, 4, 6, 8)
 _QUANTILES = np.linspace(0.02, 0.98, 49)
@@ -55,6 +56,22 @@ class _Steps:
         typical = [np.sqrt(np.exp(np.log(x).mean()) if robust else x.mean()) for x in floored]
         quantiles = [np.sqrt(x[(_QUANTILES * len(x)).astype(int)]) for x in squares]
         return [*typical, *(x.mean() for x in turns)], quantiles
+
+    def by_state(
+        self, displacement: np.ndarray, probability: np.ndarray, edges: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Each state's MSD, jumps and turns, with the states on the first axis."""
+        own = probability[self.links]
+        found = {"msd": self.msd_by_state(displacement, probability)}
+        if self.jump_lags:
+            # A wrong link is shared evenly among the states, so that their parts sum to the whole.
+            weights = own[:, :-1] + own[:, -1:] / (own.shape[1] - 1)
+            squares = zip(self.jump_lags, self.squares(displacement, self.jump_lags), strict=True)
+            parts = [jump_shares(np.sqrt(x), edges, weights[self.runs[n]]) for n, x in squares]
+            found["histogram"] = np.stack(parts, axis=1)
+        if 2 in self.runs and displacement.shape[1] > 1:
+            found["angles"] = angle_shares(displacement[self.links], self.runs[2], own)
+        return found
 
     def msd_by_state(self, displacement: np.ndarray, probability: np.ndarray) -> np.ndarray:
         """(states, lags) along one axis, over runs whose steps all have that likeliest state."""
@@ -111,7 +128,9 @@ def check_fit(
     part = data.sample(_MOST_LINKS / data.n_links, rng) if data.n_links > _MOST_LINKS else data
     # A run's velocity is taken as normal, which has only the second moments of one fixed speed.
     robust = MOTIONS.index("directed") not in data.structure(values[0]).kinds
-    steps, rows, curves, msd = _Steps(setup, part), [], [], []
+    steps, rows, curves, labelled = _Steps(setup, part), [], [], []
+    lengths = [np.sqrt(x) for x in steps.squares(observed, steps.jump_lags)]
+    edges = jump_edges(lengths) if lengths else np.empty(0)
     for index, (value, member) in enumerate(
         [(values[0], members[0]), *zip(values, members, strict=True)]
     ):
@@ -120,10 +139,10 @@ def check_fit(
         rows.append(statistics)
         curves.append(np.reshape(quantiles, (-1, len(_QUANTILES))))
         if index <= _LABELLED_REPLICATES:
-            found = steps.msd_by_state(
-                displacement, part.observing(displacement).probabilities(value)
-            )
-            msd.append(found[member.argmax(axis=1)])
+            probability = part.observing(displacement).probabilities(value)
+            found = steps.by_state(displacement, probability, edges)
+            labelled.append({name: x[member.argmax(axis=1)] for name, x in found.items()})
+    by_state = {name: np.array([found[name] for found in labelled]) for name in labelled[0]}
     checks = [("jump_length", n) for n in steps.jump_lags]
     checks += [("step_correlation", n) for n in steps.turn_lags]
     table = np.array(rows)
@@ -137,13 +156,23 @@ def check_fit(
         "predicted": (("replicate", "check"), table[1:]),
         "observed_jumps": (("jump_lag", "probability"), curves[0]),
         "predicted_jumps": (("replicate", "jump_lag", "probability"), np.array(curves[1:])),
-        "observed_msd": (("state", "msd_lag"), msd[0]),
-        "predicted_msd": (("labelled_replicate", "state", "msd_lag"), np.array(msd[1:])),
     }
+    for name, dim in (("msd", "msd_lag"), ("angles", "angle_bin")):
+        if name in by_state:
+            variables[f"observed_{name}"] = ("state", dim), by_state[name][0]
+            variables[f"predicted_{name}"] = (
+                ("labelled_replicate", "state", dim),
+                by_state[name][1:],
+            )
+    if lengths:
+        seen, *drawn = by_state["histogram"].swapaxes(1, 2)
+        variables["observed_histogram"] = ("jump_lag", "jump_bin"), seen.sum(axis=1)
+        variables["predicted_histogram"] = ("jump_lag", "state", "jump_bin"), np.mean(drawn, axis=0)
     coords = {
         "statistic": ("check", np.array([name for name, _ in checks], object)),
         "frames": ("check", np.array([frames for _, frames in checks], int)),
         "jump_lag": steps.jump_lags,
+        "jump_edge": edges,
         "msd_lag": steps.msd_lags,
         "probability": _QUANTILES,
     }

@@ -6,15 +6,17 @@ import numpy as np
 import xarray as xr
 
 from nobias_ppl.page.chain_plots import chain_plots
-from nobias_ppl.page.content import Content, Highlight, Plot, Section, Table, estimate, number
+from nobias_ppl.page.content import Content, Plot, Section, Table, estimate, number
+from nobias_ppl.page.convergence import unsettled
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.report import brownian_checks, check_plots, state_plots, wording
+from nobias_ppl.tracks.report import brownian_checks, check_plots, headline, state_plots, wording
 from nobias_ppl.tracks.report.methods import methods
 from nobias_ppl.tracks.report.predictive import Steps, step_law
 from nobias_ppl.tracks.report.references import cited_in
 from nobias_ppl.tracks.report.track_map import density_plot, track_plot
 from nobias_ppl.tracks.states.draws import state_draws
-from nobias_ppl.tracks.states.quantities import SLOW_BELOW, apparent_D, slow_and_mobile
+from nobias_ppl.tracks.states.histograms import angle_shares
+from nobias_ppl.tracks.states.quantities import slow_and_mobile
 from nobias_ppl.tracks.states.summary import estimate as summarize_draws
 
 type Summary = dict[str, Any]
@@ -23,37 +25,49 @@ type Item = str | Table | Plot
 
 def track_content(idata: xr.DataTree, summary: Summary) -> Content:
     draws, steps = state_draws(idata), Steps.from_fit(idata)
-    states = summary["states"]
-    slow_below = summary["settings"].get("slow_below", SLOW_BELOW)
+    paragraph = methods(summary, steps, idata.attrs)
+    states, limit = summary["states"], headline.limit_of(summary)
+    if "slow_share" not in summary:  # format 1
+        shares = np.array(
+            [state.get("occupancy_corrected", state["occupancy"])["mean"] for state in states]
+        )
+        time = draws["occupancy"].to_numpy()
+        corrected = time * shares / time.mean(axis=0)
+        values = slow_and_mobile(draws, corrected / corrected.sum(axis=1, keepdims=True), limit)
+        summary = summary | {
+            k: summarize_draws(x) for k, x in values.items() if np.isfinite(x).all()
+        }
+    names = [wording.state_name(k, s, headline.noise_of(summary)) for k, s in enumerate(states)]
     if len(states) > 1:
-        cloud = state_plots.cloud_plot(draws, [state["D_is_upper_bound"] for state in states])
+        cloud = state_plots.cloud_plot(draws, [s["D_is_upper_bound"] for s in states], names)
     else:
         cloud = state_plots.single_state_plot(draws)
     maps = [track_plot, density_plot][: 1 + (steps.tracks.dims > 1 and len(states) > 1)]
     sections = [
-        Section("States", [state_plots.spectrum_plot(draws, slow_below), cloud]),
-        Section("Maps", [plot(steps.tracks, steps.points, steps.probability) for plot in maps]),
+        Section("States", [state_plots.spectrum_plot(draws, limit, names), cloud]),
+        Section(
+            "Maps", [plot(steps.tracks, steps.points, steps.probability, names) for plot in maps]
+        ),
     ]
     if len(states) > 1:
-        sections.append(Section("Switching", _switching(draws, summary, steps.tracks)))
+        sections.append(Section("Switching", _switching(draws, summary, steps.tracks, names)))
     counts = idata["sample_stats"]["n_states"].to_numpy()
     chains = [
         state_plots.count_plot(counts, summary["n_states_posterior"]),
         *chain_plots(_followed(idata["states"].to_dataset())),
     ]
     sections += [
-        Section("Kinds of motion", _kinds(idata, draws, states)),
-        Section("Does the model fit?", [*_checks(idata, summary, steps), *_prices(summary)]),
+        Section("Kinds of motion", _kinds(idata, draws, summary, steps, names)),
+        Section("Does the model fit?", [*_checks(idata, summary, steps, names), *_prices(summary)]),
         Section("Did the chains converge?", chains, folded=summary["converged"]),
     ]
-    paragraph = methods(summary, steps)
     return Content(
         title="Diffusive states",
-        answer=_answer(summary, steps),
-        tables=[table for table in (_state_table(states), _axis_table(states)) if table.rows],
+        answer=" ".join([_answer(summary, steps), *headline.limit_sentences(summary)]),
+        tables=[table for table in (_state_table(summary), _axis_table(states)) if table.rows],
         sections=sections,
         methods=paragraph,
-        highlights=_highlights(summary, draws, slow_below),
+        highlights=headline.highlights(summary),
         references=cited_in(paragraph),
     )
 
@@ -71,61 +85,53 @@ def _answer(summary: Summary, steps: Steps) -> str:
     )
 
 
-def _highlights(summary: Summary, draws: xr.Dataset, slow_below: float) -> list[Highlight]:
-    states, overall, of_molecules = summary["states"], summary, False
-    if "slow_share" in summary:
-        of_molecules = "occupancy_corrected" in states[0]
-    else:  # format 1
-        values = slow_and_mobile(draws, draws["occupancy"].to_numpy(), slow_below)
-        overall = {name: summarize_draws(x) for name, x in values.items() if np.isfinite(x).all()}
-    label = f"Bound fraction ({'molecules' if of_molecules else 'of time'})"
-    found = [wording.highlight(label, overall["slow_share"], "%", 100)]
-    if overall.get("mobile_D"):
-        found.append(wording.highlight("Free D", overall["mobile_D"], " µm²/s"))
-    slow = apparent_D(draws).mean(axis=0) < slow_below
-    if len(states) > 1 and slow.sum() == 1:
-        rate = wording.rate_of_leaving(bound := states[slow.argmax()])
-        found.append(
-            Highlight("Release rate, k_off", f"< {number(rate['upper'], 2)} /s", "only a bound")
-            if bound.get("dwell_time_is_lower_bound")
-            else wording.highlight("Release rate, k_off", rate, " /s")
-        )
-    error = summary["localization_error"]
-    if error is not None and summary["settings"].get("localization_error") is None:
-        found.append(wording.highlight("Localization error", error, " nm", 1000))
-    return found
+def _state_table(summary: Summary) -> Table:
+    states, noise = summary["states"], headline.noise_of(summary)
 
+    def title(words: str, name: str) -> str:
+        return words + ", unsettled" * (name in unsettled(summary))
 
-def _state_table(states: list[Summary]) -> Table:
     columns = {"State": [str(index) for index in range(len(states))]}
     if "motion" in states[0]:
-        columns["Motion"] = [wording.motion_words(state) for state in states]
+        columns[title("Motion", "motion")] = [wording.motion_words(s, noise) for s in states]
     elif "diffusion_type" in states[0]:
         columns["Type"] = [state["diffusion_type"] for state in states]
     apparent = ["motion" not in s and bool(s.get("D_is_apparent")) for s in states]
-    columns["D (µm²/s)"] = [
+    columns[title("D (µm²/s)", "apparent_D" if "motion" in states[0] else "D")] = [
         wording.coefficient(s) + " *" * star for s, star in zip(states, apparent, strict=True)
     ]
-    columns["Fraction of time (%)"] = [estimate(state["occupancy"], 100) for state in states]
     caption = "Posterior means, with 95% intervals."
+    if "motion" in states[0]:
+        caption += f" D is read from the mean squared displacement at {_lags(states)}."
+    for name, whole in (("occupancy", "time"), ("occupancy_corrected", "molecules")):
+        if name in states[0]:
+            shares = [estimate(state[name], 100) for state in states]
+            columns[title(f"Fraction of {whole} (%)", name)] = shares
     if "occupancy_corrected" in states[0]:
-        columns["Fraction of molecules (%)"] = [
-            estimate(state["occupancy_corrected"], 100) for state in states
-        ]
         caption += " The fraction of molecules allows for fast ones that leave the focal plane."
     if len(states) > 1:
-        columns["Dwell time (s)"] = [wording.dwell_time(state) for state in states]
+        columns[title("Dwell time (s)", "dwell_time")] = [wording.dwell_time(s) for s in states]
     if any(apparent):
         caption += " * Not Brownian, so this D is an apparent one, at this frame interval."
     return Table(list(columns), list(zip(*columns.values(), strict=True)), caption, swatches=True)
 
 
-def _switching(draws: xr.Dataset, summary: Summary, tracks: Tracks) -> list[Plot | Table]:
+def _lags(states: list[Summary]) -> str:
+    if "apparent_lag" not in states[0]:  # format 2
+        return "0.1 s"
+    lags = [number(1000 * state["apparent_lag"]["mean"], 2) for state in states]
+    listed = lags[0] if len(set(lags)) == 1 else wording.listed(lags)
+    return f"the lag for which a state's molecules are followed, up to 0.1 s (here {listed} ms)"
+
+
+def _switching(
+    draws: xr.Dataset, summary: Summary, tracks: Tracks, names: list[str]
+) -> list[Plot | Table]:
     spans = tracks.frames[tracks.starts[1:] - 1] - tracks.frames[tracks.starts[:-1]]
     is_bound = [bool(state.get("dwell_time_is_lower_bound")) for state in summary["states"]]
     interval = tracks.frame_interval
-    dwell = state_plots.dwell_plot(draws, is_bound, interval, spans.max() * interval)
-    return [state_plots.transition_plot(draws), _rate_table(summary), dwell]
+    dwell = state_plots.dwell_plot(draws, is_bound, interval, spans.max() * interval, names)
+    return [state_plots.transition_plot(summary, names), _rate_table(summary), dwell]
 
 
 def _axis_table(states: list[Summary]) -> Table:
@@ -134,23 +140,23 @@ def _axis_table(states: list[Summary]) -> Table:
         [str(k), *(wording.coefficient(s, name) for name in names)] for k, s in enumerate(states)
     ]
     header = ["State", *(f"D along {name[-1]} (µm²/s)" for name in names)]
-    return Table(header, rows if len(names) > 1 else [], swatches=True)
+    inner = any(state.get("motion") in ("confined", "directed") for state in states)
+    caption = "In a confined or directed state, these are of the diffusion within it." * inner
+    return Table(header, rows if len(names) > 1 else [], caption, swatches=True)
 
 
 def _rate_table(summary: Summary) -> Table:
     states = range(summary["n_states"])
 
     def rate(source: int, target: int) -> str:
-        keys = ("rates", "rates_lower", "rates_upper")
-        mean, lower, upper = (summary[key][source][target] for key in keys)
-        if summary["states"][source].get("dwell_time_is_lower_bound"):
+        mean, lower, upper = wording.switching_rate(summary, source, target).values()
+        if mean is None:
             return f"below {number(upper, 2)}"
-        # Sparse rows give lower bounds like 1e-40, which would read as a measurement.
-        lower = 0 if lower < upper / 1000 else lower
         return f"{number(mean, 2)} ({number(lower, 2)} to {number(upper, 2)})"
 
     rows = [[f"From {a}", *("–" if a == b else rate(a, b) for b in states)] for a in states]
     header, caption = ["", *(f"To {b}" for b in states)], "Switches per second, with 95% intervals."
+    caption += " They are unsettled." * ("rate" in unsettled(summary))
     if "n_switches" in summary["states"][0]:
         header.append("Exits seen")
         for row, state in zip(rows, summary["states"], strict=True):
@@ -158,12 +164,23 @@ def _rate_table(summary: Summary) -> Table:
     return Table(header, rows, caption, swatches=True)
 
 
-def _kinds(idata: xr.DataTree, draws: xr.Dataset, states: list[Summary]) -> list[Item]:
+def _kinds(
+    idata: xr.DataTree, draws: xr.Dataset, summary: Summary, steps: Steps, names: list[str]
+) -> list[Item]:
+    states, noise = summary["states"], headline.noise_of(summary)
+    checks = idata["checks"].to_dataset() if "checks" in idata.children else xr.Dataset()
     items: list[Item | None] = []
     if "motion" in states[0]:
-        items.append(_motion_table(states))
-    if "checks" in idata.children:
-        items.append(check_plots.msd_plot(idata["checks"].to_dataset(), draws, states))
+        items.append(_motion_table(states, noise))
+    if "observed_msd" in checks:
+        items.append(check_plots.msd_plot(checks, draws, names))
+    if "observed_angles" in checks:
+        angles = checks["observed_angles"].data, checks["predicted_angles"].data
+        items.append(check_plots.angle_plot(*angles, names))
+    elif steps.tracks.dims > 1:
+        jumps = steps.jumps(np.arange(len(steps.points)), 1)
+        observed = angle_shares(jumps, steps.runs(2), steps.probability)
+        items.append(check_plots.angle_plot(observed, None, names))
     if "diffusion_type" not in states[0]:
         return [*filter(None, items), "The neural network was not asked for a second opinion."]
     if "motion" not in states[0]:
@@ -174,24 +191,31 @@ def _kinds(idata: xr.DataTree, draws: xr.Dataset, states: list[Summary]) -> list
         ]
         if exponents:
             items.append(f"The exponent α is {', '.join(exponents)}. Brownian motion has α = 1.")
-    items += [f"State {k}: {s['type_note']}" for k, s in enumerate(states) if s["type_note"]]
+    opinions = (wording.second_opinion(state, noise) for state in states)
+    items += [f"State {k}: {opinion}" for k, opinion in enumerate(opinions) if opinion]
     return [*filter(None, items), state_plots.type_plot(states)]
 
 
-def _motion_table(states: list[Summary]) -> Table:
-    rows = [
-        [
-            str(k),
-            state["motion"].replace("brownian", "Brownian"),
-            _probability(state["motion_probabilities"][state["motion"]]),
-            wording.motion_parameters(state),
-            estimate(state["spread"]) if state["spread"]["lower"] else "none shown",
+def _motion_table(states: list[Summary], noise: float | None) -> Table:
+    def kind(state: Summary) -> list[str]:
+        if wording.is_immobile(state, noise):
+            return ["immobile", "–", "no motion shows beyond the localization error"]
+        kinds, parameters = wording.likely_kinds(state), wording.motion_parameters(state)
+        if len(kinds) > 1 and parameters != "–":
+            parameters = f"if {state['motion']}: {parameters}"
+        return [
+            wording.listed(kinds, "or"),
+            ", ".join(map(_probability, kinds.values())),
+            parameters,
         ]
-        for k, state in enumerate(states)
+
+    rows = [
+        [str(k), *kind(s), estimate(s["spread"]) if s["spread"]["lower"] else "none shown"]
+        for k, s in enumerate(states)
     ]
     header = ["State", "Kind", "Probability", "Parameters", "Spread of log D"]
     caption = (
-        "Each state's most probable kind of motion, with 95% intervals. The spread is the standard "
+        "Each state's probable kinds of motion, with 95% intervals. The spread is the standard "
         "deviation of the natural logarithm of D between the state's molecules."
     )
     return Table(header, rows, caption, swatches=True)
@@ -201,18 +225,22 @@ def _probability(chance: float) -> str:
     return "above 0.99" if chance > 0.99 else f"{chance:.2f}"
 
 
-def _checks(idata: xr.DataTree, summary: Summary, steps: Steps) -> list[Item]:
+def _checks(idata: xr.DataTree, summary: Summary, steps: Steps, names: list[str]) -> list[Item]:
     if "checks" not in idata.children:
         law = step_law(idata, steps)
         plots = [
-            brownian_checks.jump_plot(law, steps),
-            brownian_checks.correlation_plot(law, steps),
+            brownian_checks.jump_plot(law, steps, names),
+            brownian_checks.correlation_plot(law, steps, names),
         ]
         return [*filter(None, plots)]
     checks, interval = idata["checks"].to_dataset(), steps.tracks.frame_interval
     if not checks.sizes["check"]:
         return ["The tracks are too few for a check."]
-    plots = [check_plots.jump_plot(checks, interval), check_plots.correlation_plot(checks)]
+    plots = [
+        check_plots.jump_histogram(checks, interval, names),
+        check_plots.jump_plot(checks, interval),
+        check_plots.correlation_plot(checks),
+    ]
     return [check_plots.verdict_table(summary["fit_check"]), *filter(None, plots)]
 
 
@@ -237,7 +265,8 @@ def _prices(summary: Summary) -> list[Item]:
 
 def _followed(states: xr.Dataset) -> dict[str, np.ndarray]:
     """The quantities whose chains are drawn: every D, and the noise where it is identified."""
-    followed = {f"D of state {k}": states["D"].data[..., k] for k in range(states.sizes["state"])}
+    D = states.get("apparent_D", states["D"]).data
+    followed = {f"D of state {k}": D[..., k] for k in range(states.sizes["state"])}
     if "localization_error" in states and len(followed) > 1:
         followed["Localization error"] = states["localization_error"].data
     return followed

@@ -1,12 +1,15 @@
 """The methods paragraph of a track fit, from its settings."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from nobias_ppl.page.content import number
+from nobias_ppl.page.convergence import unsettled
+from nobias_ppl.tracks.report.headline import limit_of
 from nobias_ppl.tracks.report.predictive import Steps
-from nobias_ppl.tracks.states.quantities import SLOW_BELOW
+from nobias_ppl.tracks.report.wording import listed
 
 _MOTIONS = {
     "brownian": "Brownian",
@@ -16,16 +19,17 @@ _MOTIONS = {
 }
 
 
-def methods(summary: dict[str, Any], steps: Steps) -> str:
+def methods(summary: dict[str, Any], steps: Steps, attrs: Mapping[Any, Any]) -> str:
+    """``attrs`` are those of the draws, which may be older than the summary."""
     settings, tracks = summary["settings"], steps.tracks
     owners = np.unique(tracks.track_of_point[steps.points]).size
     sentences = [
         f"Single-particle tracks ({owners:,} with {len(steps.points):,} one-frame steps, in "
         f"{tracks.dims}-D, at {number(1000 * tracks.frame_interval, 4)} ms a frame) were analysed "
-        f"with nobias_ppl {summary['package_version']}.",
+        f"with nobias_ppl {attrs['package_version']}.",
         *(_paper(settings) if settings["model"] == "paper" else _camera(summary, steps)),
         summary.get("counting_rule", ""),
-        _sampling(summary),
+        _sampling(summary, attrs),
         "Estimates are posterior means with central 95% intervals, given the most probable number "
         "of states"
         + (
@@ -35,15 +39,17 @@ def methods(summary: dict[str, Any], steps: Steps) -> str:
         ),
     ]
     if (depth := settings.get("focal_depth")) not in (None, "none"):
+        slab = f"a {depth:g} µm focal slab"
+        if attrs["format_version"] > 2 and summary.get("focal_depth"):
+            slab = (
+                f"a focal slab, whose depth of {number(summary['focal_depth']['mean'], 2)} µm was "
+                f"inferred from the ends of tracks under a prior centred on {depth:g} µm"
+            )
         sentences.append(
-            f"Occupancies were corrected for the loss of molecules from a {depth:g} µm focal slab "
+            f"Occupancies were corrected for the loss of molecules from {slab} "
             "(Hansen et al. 2018)."
         )
-    if "slow_share" in summary:
-        sentences.append(
-            "A state was counted as bound if its mean squared displacement at 0.1 s was below that "
-            f"of diffusion at {settings.get('slow_below', SLOW_BELOW):g} µm²/s."
-        )
+    sentences += _definitions(summary)
     if check := summary.get("fit_check"):
         sentences.append(
             "The fit was compared with tracks simulated from its posterior, and "
@@ -57,6 +63,28 @@ def methods(summary: dict[str, Any], steps: Steps) -> str:
             + "continuous-time random walks and Lévy walks."
         )
     return " ".join(filter(None, sentences))
+
+
+def _definitions(summary: dict[str, Any]) -> list[str]:
+    first, limit, sentences = summary["states"][0], f"{limit_of(summary):g} µm²/s", []
+    if "motion" in first:
+        lag = "0.1 s"
+        if "apparent_lag" in first:
+            lag = (
+                "the mean time for which its molecules were followed before a switch or a loss "
+                "from focus, between one frame and 0.1 s"
+            )
+        sentences.append(
+            "Each state's diffusion coefficient D is that of Brownian motion with the same mean "
+            f"squared displacement at {lag}."
+        )
+    if "slow_share" in summary and "slow_part" not in first:  # format 2
+        return [*sentences, f"A state was counted as bound if its D was below {limit}."]
+    return [
+        *sentences,
+        f"The slow (bound) fraction is the share of molecules whose D is below {limit}, with that "
+        "limit blurred by 10%, and the free D is the arithmetic mean over the others.",
+    ]
 
 
 def _paper(settings: dict[str, Any]) -> list[str]:
@@ -102,8 +130,8 @@ def _camera(summary: dict[str, Any], steps: Steps) -> list[str]:
 
 def _physics(summary: dict[str, Any]) -> list[str]:
     allowed = np.ravel(summary["settings"].get("motion") or list(_MOTIONS)).tolist()
-    *others, last = (words for name, words in _MOTIONS.items() if name in allowed)
-    kinds = f"inferred to be {', '.join(others)} or {last}" if others else f"taken to be {last}"
+    words = [words for name, words in _MOTIONS.items() if name in allowed]
+    kinds = f"{'inferred' if len(words) > 1 else 'taken'} to be {listed(words, 'or')}"
     sentences = [
         f"Each state's motion was {kinds}.",
         "The model allowed the diffusion coefficient to differ between molecules, the localization "
@@ -115,14 +143,23 @@ def _physics(summary: dict[str, Any]) -> list[str]:
     return sentences
 
 
-def _sampling(summary: dict[str, Any]) -> str:
+def _sampling(summary: dict[str, Any], attrs: Mapping[Any, Any]) -> str:
     settings, checks = summary["settings"], summary["diagnostics"]
     chains = settings["chains"]
     verdict = "converged" if summary["converged"] else "did not converge"
+    moves = ""
+    if "independent proposals" in attrs.get("updates", ""):
+        moves = (
+            " The chains made Metropolis-Hastings moves with independent proposals from a mixture "
+            "that was fitted to the posterior's modes and weighed by their evidence, across "
+            "numbers of states and kinds of motion, and some Hamiltonian moves."
+        )
+    if names := unsettled(summary):
+        moves += f" These quantities missed the targets for convergence: {', '.join(names)}."
     return (
         f"The posterior was sampled in PyMC (Abril-Pla et al. 2023) by {chains} Markov "
         f"chain{'s' * (chains != 1)} (seed "
         f"{summary['seed']}; {checks['sweeps']:,} sweeps in all, warm-up included), which "
         f"{verdict}: the largest R-hat was {number(checks['max_rhat'], 4)}, and the smallest bulk "
-        f"effective sample size {checks['min_ess_bulk']:.0f} (Vehtari et al. 2021)."
+        f"effective sample size {checks['min_ess_bulk']:.0f} (Vehtari et al. 2021).{moves}"
     )

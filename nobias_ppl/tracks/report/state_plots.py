@@ -14,6 +14,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from nobias_ppl.page.chain_plots import CHAIN_COLORS
 from nobias_ppl.page.content import Plot, color, new_figure, number
 from nobias_ppl.tracks.conditions import distributions
+from nobias_ppl.tracks.report.wording import switching_rate
+from nobias_ppl.tracks.states.quantities import apparent_D, shares_of
 
 _CLOUD_POINTS = 800
 _TRACE_POINTS = 1000
@@ -21,9 +23,8 @@ _MAX_ARROWS = 14
 _TYPE_COLORS = ("#d9dee5", "#8d99ae", "#4a5568", "#1c2430", "#b8a88a")
 
 
-def spectrum_plot(draws: xr.Dataset, slow_below: float) -> Plot:
-    shares = draws.get("occupancy_corrected", draws["occupancy"]).to_numpy()
-    parts, edges = distributions.spectrum(draws, shares), distributions.D_EDGES
+def spectrum_plot(draws: xr.Dataset, slow_below: float, names: Sequence[str]) -> Plot:
+    parts, edges = distributions.spectrum(draws, shares_of(draws)), distributions.D_EDGES
     shown = distributions.occupied(parts, 0.01)
     D, density = (
         distributions.middles(edges)[shown],
@@ -32,28 +33,27 @@ def spectrum_plot(draws: xr.Dataset, slow_below: float) -> Plot:
     figure = new_figure(height=2.8)
     axes = figure.subplots()
     for state, part in enumerate(density):
-        axes.fill_between(
-            D, part, color=color(state), alpha=0.6, linewidth=0, label=f"State {state}"
-        )
+        axes.fill_between(D, part, color=color(state), alpha=0.6, linewidth=0, label=names[state])
     axes.plot(D, density.sum(axis=0), color="black", linewidth=1)
-    axes.axvline(slow_below, color="0.4", linestyle="--", linewidth=0.8)
+    axes.axvline(
+        slow_below, color="0.4", linestyle="--", linewidth=0.8, label=f"Limit, {slow_below:g} µm²/s"
+    )
     axes.set(xscale="log", xlabel="D (µm²/s)", ylabel="Density (per decade)", ylim=(0, None))
     figure.legend(loc="outside right upper")
     caption = (
         "The spectrum of D. A peak's area is its state's fraction, and its width holds both the "
-        "uncertainty of D and the differences between molecules. The dashed line divides bound "
-        "from free. A state that is not Brownian has the D that gives its MSD at 0.1 s. "
-        "Every peak is smoothed by 12% in D."
+        "uncertainty of D and the differences between molecules. The dashed line divides slow "
+        "from fast. Every peak is smoothed by 12% in D."
     )
     numbers = {"D": D} | {f"state_{k}": part for k, part in enumerate(density)}
     return Plot("spectrum", figure, caption, pd.DataFrame(numbers))
 
 
-def cloud_plot(draws: xr.Dataset, unresolved: Sequence[bool]) -> Plot:
+def cloud_plot(draws: xr.Dataset, unresolved: Sequence[bool], names: Sequence[str]) -> Plot:
     figure = new_figure(height=3.6)
     axes = figure.subplots()
     stride = -(-draws.sizes["sample"] // _CLOUD_POINTS)
-    D, occupancy = (draws[name].to_numpy()[::stride] for name in ("D", "occupancy"))
+    D, occupancy = apparent_D(draws)[::stride], draws["occupancy"].to_numpy()[::stride]
     for state, is_bound in enumerate(unresolved):
         axes.plot(
             D[:, state], occupancy[:, state], ".", color=color(state), markersize=3.5,
@@ -63,7 +63,7 @@ def cloud_plot(draws: xr.Dataset, unresolved: Sequence[bool]) -> Plot:
             np.quantile(D[:, state], 0.975) if is_bound else D[:, state].mean(),
             occupancy[:, state].mean(), "<" if is_bound else "o", color=color(state),
             markersize=4.5, markeredgecolor="black", markeredgewidth=0.7,
-            label=f"State {state}" + " (upper bound)" * is_bound,
+            label=names[state],
         )  # fmt: skip
     positive = np.where(D > 0, D, np.nan)
     if np.isfinite(positive).any():
@@ -84,49 +84,61 @@ def cloud_plot(draws: xr.Dataset, unresolved: Sequence[bool]) -> Plot:
 
 
 def single_state_plot(draws: xr.Dataset) -> Plot:
-    figure = new_figure(6.0, 2.4)
-    axes = figure.subplots()
-    axes.stairs(*np.histogram(draws["D"], 30), fill=True, color=color(0))
+    figure = new_figure(4.3, 2.6)
+    axes, D = figure.subplots(), apparent_D(draws).ravel()
+    axes.stairs(*np.histogram(D, 30), fill=True, color=color(0))
     axes.set(xlabel="D (µm²/s)", ylabel="Draws")
     caption = "The posterior of D. The one state holds all the observed time."
-    return Plot("states", figure, caption, pd.DataFrame({"D": draws["D"].data.ravel()}))
+    return Plot("states", figure, caption, pd.DataFrame({"D": D}))
 
 
-def transition_plot(draws: xr.Dataset) -> Plot:
-    matrix = draws["transition_matrix"].to_numpy().mean(axis=0)
-    occupancy = draws["occupancy"].to_numpy().mean(axis=0)
-    count = len(matrix)
-    figure = new_figure(*{2: (5.5, 2.4), 3: (5.5, 4.2)}.get(count, (6.5, 5.6)))
+def transition_plot(summary: Mapping[str, Any], names: Sequence[str]) -> Plot:
+    occupancy = np.array([state["occupancy"]["mean"] for state in summary["states"]])
+    count = len(occupancy)
+    figure = new_figure(*{2: (6.5, 2.2), 3: (6.5, 3.6)}.get(count, (9.0, 5.6)))
     axes = figure.subplots()
     angles = np.pi / 2 + np.pi / count - 2 * np.pi * np.arange(count) / count
     centres = np.column_stack([np.cos(angles), np.sin(angles)])
     radii = (0.12 + 0.2 * np.sqrt(occupancy)) * min(1, 5 / count)
-    circles = [Circle(centres[k], radii[k], color=color(k)) for k in range(count)]
+    circles = [Circle(centres[k], radii[k], color=color(k), label=names[k]) for k in range(count)]
     for state, circle in enumerate(circles):
         axes.add_patch(circle)
         axes.text(
-            centres[state, 0], centres[state, 1], str(state), ha="center", va="center", size=12,
+            centres[state, 0], centres[state, 1], str(state), ha="center", va="center", size=10,
             weight="bold", color=_ink(color(state)),
         )  # fmt: skip
-    leaving = matrix * (1 - np.eye(count))
+    leaving = np.array(summary["rates"], float) * (1 - np.eye(count))
     # Each state's likeliest exit comes first, so that none looks like a dead end.
     priority = leaving + (leaving == leaving.max(axis=1, keepdims=True)) * (leaving > 0)
     strongest = np.argsort(-priority, axis=None)[: min(_MAX_ARROWS, np.count_nonzero(leaving))]
     for source, target in zip(*np.unravel_index(strongest, leaving.shape), strict=True):
-        width = 0.6 + 3 * leaving[source, target] / max(leaving.max(), 1e-300)
-        label = f"{number(100 * leaving[source, target], 2)}%"
-        _arrow(axes, circles[source], circles[target], color(source), width, label)
+        rate = switching_rate(summary, source, target)
+        if rate["mean"] is None:
+            label, line = f"< {number(rate['upper'], 2)}", {"linewidth": 0.7, "linestyle": ":"}
+        else:
+            label, line = (
+                number(rate["mean"], 2),
+                {"linewidth": 0.6 + 2.4 * rate["mean"] / leaving.max()},
+            )
+        _arrow(axes, circles[source], circles[target], color(source), label, line)
     low, high = centres.min(axis=0) - 0.36, centres.max(axis=0) + 0.36
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     axes.set_axis_off()
+    figure.legend(handles=circles, loc="outside right center")
     caption = (
-        "Transitions. An arrow gives the chance of being in the other state one frame later, and "
-        "a larger circle is a more occupied state."
+        "Switches per second, as in the table below. A dotted arrow is only an upper bound, and a "
+        "larger circle is a more occupied state."
     )
     if np.count_nonzero(leaving) > _MAX_ARROWS:
         caption += f" Only the main {_MAX_ARROWS} are drawn; the table gives every rate."
-    numbers = {"state": range(count), "occupancy": occupancy}
-    numbers |= {f"to_{k}": column for k, column in enumerate(matrix.T)}
+    numbers: dict[str, Any] = {"state": range(count), "occupancy": occupancy}
+    numbers |= {
+        f"to_{k}": column for k, column in enumerate(np.transpose(summary["transition_matrix"]))
+    }
+    for k in range(count):
+        rates = [switching_rate(summary, source, k) for source in range(count)]
+        numbers[f"rate_to_{k}"] = [rate["mean"] for rate in rates]
+        numbers[f"rate_to_{k}_upper"] = [rate["upper"] for rate in rates]
     return Plot("transitions", figure, caption, pd.DataFrame(numbers))
 
 
@@ -135,25 +147,29 @@ def _ink(background: str) -> str:
 
 
 def _arrow(
-    axes: Axes, source: Circle, target: Circle, shade: str, width: float, label: str
+    axes: Axes, source: Circle, target: Circle, shade: str, label: str, line: dict[str, Any]
 ) -> None:
     bend, along = 0.16, 0.42  # Off the middle, so that crossing arrows' labels stay apart.
     start, end = np.array(source.center), np.array(target.center)
     axes.add_patch(
         FancyArrowPatch(
             source.center, target.center, patchA=source, patchB=target, shrinkA=3, shrinkB=3,
-            arrowstyle="-|>", connectionstyle=f"arc3,rad={bend}", mutation_scale=13,
-            linewidth=width, color=shade, joinstyle="miter",
+            arrowstyle="-|>", connectionstyle=f"arc3,rad={bend}", mutation_scale=11,
+            color=shade, joinstyle="miter", **line,
         )
     )  # fmt: skip
     chord = end - start
     spot = start + along * chord + 2 * along * (1 - along) * bend * np.array([chord[1], -chord[0]])
     box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": shade, "linewidth": 0.6}
-    axes.text(spot[0], spot[1], label, ha="center", va="center", size=8.5, bbox=box)
+    axes.text(spot[0], spot[1], label, ha="center", va="center", bbox=box)
 
 
 def dwell_plot(
-    draws: xr.Dataset, is_bound: Sequence[bool], frame_interval: float, longest_track: float
+    draws: xr.Dataset,
+    is_bound: Sequence[bool],
+    frame_interval: float,
+    longest_track: float,
+    names: Sequence[str],
 ) -> Plot:
     times = draws["dwell_time"].to_numpy()
     count = times.shape[1]
@@ -178,7 +194,7 @@ def dwell_plot(
     ):
         axes.axvline(time, color="0.4", linestyle=style, linewidth=1, label=label)
     axes.set(xscale="log", xlabel="Mean dwell time (s)", ylim=(count - 0.4, -0.6))
-    axes.set_yticks(rows, [f"State {state}" for state in rows])
+    axes.set_yticks(rows, names)
     figure.legend(loc="outside right upper")
     caption = (
         "How long a molecule stays in each state, on average, with 50% and 95% "
@@ -223,8 +239,8 @@ def type_plot(states: Sequence[Mapping[str, Any]]) -> Plot:
     for name, shade in zip(states[0]["type_probabilities"], _TYPE_COLORS, strict=False):
         shares = np.array([state["type_probabilities"][name] for state in states])
         drawn = axes.barh(rows, shares, 0.75, left=left, color=shade, label=name)
-        labels = [f"{name} {share:.2f}" if share > 0.12 else "" for share in shares]
-        axes.bar_label(drawn, labels, label_type="center", color=_ink(shade), size=8.5)
+        labels = [f"{name} {share:.2f}" if share > 0.16 else "" for share in shares]
+        axes.bar_label(drawn, labels, label_type="center", color=_ink(shade))
         left += shares
     axes.set_yticks(rows, [f"State {k}: {s['diffusion_type']}" for k, s in enumerate(states)])
     axes.set(xlabel="Probability", xlim=(0, 1), ylim=(len(states) - 0.4, -0.6))

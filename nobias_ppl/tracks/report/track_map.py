@@ -1,6 +1,7 @@
 """Tracks and states drawn where they lie, with y downward as in the movie."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,9 @@ _EXAMPLES = 9
 _EXAMPLE_STEPS = 150
 
 
-def track_plot(tracks: Tracks, points: np.ndarray, probability: np.ndarray) -> Plot:
+def track_plot(
+    tracks: Tracks, points: np.ndarray, probability: np.ndarray, names: Sequence[str]
+) -> Plot:
     """``points`` (steps,) is where each step starts, and ``probability`` is (steps, states)."""
     labels, owner = probability.argmax(axis=1), tracks.track_of_point[points]
     xy = tracks.positions[:, :2]
@@ -56,9 +59,9 @@ def track_plot(tracks: Tracks, points: np.ndarray, probability: np.ndarray) -> P
     states = range(probability.shape[1])
     figure.legend(
         [Line2D([], [], color=color(state), linewidth=3) for state in states],
-        [f"State {state}" for state in states],
+        names,
         loc="outside lower center",
-        ncols=min(len(states), 7),
+        ncols=min(len(states), 3),
     )
     caption = (
         "Each step has the colour of its most probable state; steps.csv has the probabilities. "
@@ -78,7 +81,9 @@ def track_plot(tracks: Tracks, points: np.ndarray, probability: np.ndarray) -> P
     return Plot("tracks", figure, caption, numbers)
 
 
-def density_plot(tracks: Tracks, points: np.ndarray, probability: np.ndarray) -> Plot:
+def density_plot(
+    tracks: Tracks, points: np.ndarray, probability: np.ndarray, names: Sequence[str]
+) -> Plot:
     """Where each state lives, in the first file. The tracks have at least two dimensions."""
     owner = tracks.track_of_point[points]
     in_field = (tracks.files == tracks.files[owner[0]])[owner]
@@ -107,9 +112,7 @@ def density_plot(tracks: Tracks, points: np.ndarray, probability: np.ndarray) ->
             interpolation="none",
         )
         figure.colorbar(image, shrink=0.6, aspect=25)
-        axes.set(
-            title=f"State {state}", xlabel="x (µm)", ylabel="" if state % columns else "y (µm)"
-        )
+        axes.set(title=names[state], xlabel="x (µm)", ylabel="" if state % columns else "y (µm)")
         numbers[f"steps_in_state_{state}"] = steps.ravel()
     caption = (
         f"Where each state lives{' in the first file' * (not in_field.all())}: its steps in each "

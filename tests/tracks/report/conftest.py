@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from nobias_ppl import FORMAT_VERSION
+from nobias_ppl import FORMAT_VERSION, __version__
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 from nobias_ppl.tracks.states.alignment import dwell_times, single_switch_rates
 
@@ -61,6 +61,7 @@ def known_fit(D, *, model="camera", chains=2, draws=40, **simulation):
         "seed": 77,
         "input_checksum": tracks.checksum,
         "format_version": FORMAT_VERSION,
+        "package_version": __version__,
         "converged": 1,
         "max_rhat": 1.002,
         "min_ess_bulk": 800.0,

@@ -33,8 +33,8 @@ def test_the_spots_are_in_the_files_units_and_in_naparis_order():
 
 
 def test_maps_are_the_same_way_up_as_the_movie():
-    assert track_plot(TRACKS, TRACKS.steps, PROBABILITY).figure.axes[0].yaxis_inverted()
-    plot = density_plot(TRACKS, TRACKS.steps, PROBABILITY)
+    assert track_plot(TRACKS, TRACKS.steps, PROBABILITY, "ab").figure.axes[0].yaxis_inverted()
+    plot = density_plot(TRACKS, TRACKS.steps, PROBABILITY, "ab")
     panels = [axes for axes in plot.figure.axes if axes.images]
     first, second = (axes.images[0].get_array() for axes in panels)
     assert panels[0].yaxis_inverted() and panels[0].images[0].origin == "upper"

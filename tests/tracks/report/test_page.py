@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from defusedxml import ElementTree
+from PIL import Image
 
 from nobias_ppl.cli.main import main
 from nobias_ppl.files.result_folder import ResultFolder, provenance
@@ -18,6 +19,7 @@ from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.fit import fit_tracks
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 from nobias_ppl.tracks.states.summary import summary_dict
+from tests.draft_figures import draft_figures  # noqa: F401
 
 NAME = '<script>alert("x")</script> $\\frac{$ & {{ 7*7 }} 細胞.csv'
 ALWAYS = {"spectrum", "states", "tracks", "jump_lengths", "state_count"}
@@ -64,7 +66,7 @@ def result(known_fit, tmp_path_factory):
 
 
 def test_the_page_is_self_contained_and_has_every_figure(result):
-    wanted = ALWAYS | CHAINS | SWITCHING | {"step_correlation", "diffusion_types"}
+    wanted = ALWAYS | CHAINS | SWITCHING | {"step_correlation", "diffusion_types", "angles"}
     assert figures(result) == figures(result, ".svg") == figures(result, ".pdf") == wanted
     assert figures(result, ".csv") == wanted
     embedded = {
@@ -73,6 +75,17 @@ def test_the_page_is_self_contained_and_has_every_figure(result):
         if not address.startswith("#")
     }
     assert embedded == {path.read_bytes() for path in result.glob("figures/*.png")}
+
+
+def test_figures_fit_a_journals_columns_with_nothing_cut_off(result):
+    for path in result.glob("figures/*.png"):
+        with Image.open(path) as image:
+            assert image.info["dpi"] == pytest.approx((300, 300), abs=0.1)
+            assert round(25.4 * image.width / 300) in (89, 136, 183)
+            pixels = np.asarray(image.convert("L"))
+        assert pixels[[0, -1]].min() == pixels[:, [0, -1]].min() == 255, path.name
+    legend = set(ElementTree.parse(result / "figures" / "spectrum.svg").getroot().itertext())
+    assert "State 1: D = 0.2 µm²/s" in legend
 
 
 def test_the_answer_and_warnings_come_first(result):
@@ -115,6 +128,7 @@ def test_a_folder_without_a_result_exits_2(tmp_path, capsys):
     assert "holds no result" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("draft_figures")
 @pytest.mark.parametrize(
     ("D", "options", "wanted", "phrase"),
     [
@@ -128,7 +142,7 @@ def test_a_folder_without_a_result_exits_2(tmp_path, capsys):
         (
             np.outer(2.0 ** np.arange(7), [1, 2, 3]),
             {"model": "paper", "dims": 3, "draws": 5},
-            SWITCHING | {"step_correlation"},
+            SWITCHING | {"step_correlation", "angles"},
             "D along z",
         ),
     ],
@@ -140,9 +154,10 @@ def test_unusual_unconverged_fits(known_fit, tmp_path, D, options, wanted, phras
     write_report(tmp_path, idata, summary_dict(idata) | provenance(idata))
     text = Page(tmp_path).text
     assert figures(tmp_path) == ALWAYS | wanted
-    assert text.index("The chains did not converge") < text.index(phrase)
+    assert text.index("The run did not converge") < text.index(phrase)
 
 
+@pytest.mark.usefixtures("draft_figures")
 def test_a_fit_with_kinds_of_motion(tmp_path):
     tracks, _ = simulate_tracks(
         [0.25, 1.0],
@@ -160,10 +175,30 @@ def test_a_fit_with_kinds_of_motion(tmp_path):
     write_report(tmp_path, idata, summary)
     page = Page(tmp_path)
     radius = number(1000 * summary["states"][0]["radius"]["mean"], 2)
-    parts = ["The fit check failed", "Bound fraction", f"confined to {radius} nm", "FAILED"]
+    D = estimate(summary["states"][0]["apparent_D"])
+    parts = [
+        "The fit check failed",
+        f"confined to {radius} nm",
+        D,
+        "FAILED",
+        "independent proposals",
+    ]
     places = [page.text.index(part) for part in [*parts, "Berglund 2010. Statistics"]]
     assert places == sorted(places) and "details" in page.tags
     assert figures(tmp_path, ".csv") == figures(tmp_path) > {"msd", "jump_lengths"}
+    clouds = pd.read_csv(tmp_path / "figures" / "states.csv").groupby("state")["D"].mean()
+    np.testing.assert_allclose(clouds, [s["apparent_D"]["mean"] for s in summary["states"]], 1e-3)
+
+    jumps = pd.read_csv(tmp_path / "figures" / "jump_histogram.csv").query("lag == 1")
+    lengths = np.linalg.norm(np.diff(tracks.positions, axis=0)[tracks.steps], axis=1)
+    counts = np.histogram(lengths, idata["checks"]["jump_edge"])[0]
+    np.testing.assert_allclose(jumps["observed"] * len(lengths), counts, atol=0.1)
+    assert (abs(jumps["predicted"] * len(lengths) - counts) < 5 * np.sqrt(counts + 4)).all()
+    angles = pd.read_csv(tmp_path / "figures" / "angles.csv")
+    back = angles.query("angle > 90").groupby("state")[["observed", "predicted"]].sum()
+    assert back["observed"][0] > 0.5 > back["observed"][1]  # the corral and noise, against blur
+    np.testing.assert_allclose(back["observed"], back["predicted"], atol=4 * 0.5 / np.sqrt(1000))
+
     msd = pd.read_csv(tmp_path / "figures" / "msd.csv")
     np.testing.assert_allclose(msd["observed"], msd["predicted"], rtol=0.25)
     free = msd[msd["state"] == 1]
