@@ -56,8 +56,10 @@ def test_gallery_model_finds_its_truth_under_spawn(path, spawned, monkeypatch):
     monkeypatch.setattr(sampling, "Workers", spawned)
     names = runpy.run_path(str(path), run_name="__main__")
     idata = names["idata"]
-    if "kind" not in idata.attrs:  # from plain pm.sample, and checked with its own product
-        assert idata["posterior"].sizes["draw"]
+    if path.stem == "dose_response":
+        slope = idata["posterior"]["slope"].sel(parameter="leaving_rate_0")
+        assert abs(slope.mean() - names["TRUE_SLOPE"]) < 3 * slope.std()
+        assert slope.std() < 0.25  # The prior's is 0.7, and would hold the truth too.
     elif idata.attrs["kind"] == "tracks":
         assert nb.summarize(idata)["D"].tolist() == pytest.approx(names["truth"].D, rel=0.4)
     else:

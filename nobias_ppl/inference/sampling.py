@@ -1,7 +1,6 @@
 """``sample``: run the step methods in segments until the chains converge."""
 
 import json
-import math
 import os
 import secrets
 import time
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from arviz_base import dict_to_dataset, rcParams
+from arviz_base import dict_to_dataset
 
 from nobias_ppl import FORMAT_VERSION, __version__
 from nobias_ppl.errors import ConvergenceWarning, InputError
@@ -40,8 +39,6 @@ if TYPE_CHECKING:
     from distributed import Client
 
 CHECKPOINT_SECONDS = 20
-_MOST_PANELS = 1000
-"""ArviZ would take minutes to draw more, so its refusal is then the better answer."""
 
 StartValues = Mapping[str, np.ndarray | Sequence[float] | float | str]
 
@@ -176,7 +173,6 @@ def sample(
             stacklevel=2,
         )
     result = ours.finish(aligned)
-    _let_arviz_plot(result)
     result.attrs.update(
         _provenance(run, diagnosis),
         kind=ours.kind,
@@ -250,13 +246,6 @@ def _monitored(
             if ours.watches(name, dims, posterior[name].shape[2:]):
                 quantities.setdefault(name, posterior[name])
     return quantities
-
-
-def _let_arviz_plot(result: xr.DataTree) -> None:
-    """ArviZ draws at most 40 panels by default, and ten components alone have 100 transitions."""
-    panels = sum(math.prod(array.shape[2:]) for array in result["posterior"].data_vars.values())
-    if (rcParams["plot.max_subplots"] or panels) < panels <= _MOST_PANELS:
-        rcParams["plot.max_subplots"] = panels
 
 
 def _provenance(run: checkpoints.Run, diagnosis: Diagnosis) -> dict[str, Any]:

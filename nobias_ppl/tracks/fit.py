@@ -11,9 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from nobias_ppl import FORMAT_VERSION, __version__
 from nobias_ppl.errors import InputError
+from nobias_ppl.inference.readable_result import readable
 from nobias_ppl.inference.sampling import sample
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.hdp.track_step import TrackStep
+from nobias_ppl.tracks.hdp.track_step import MOST_PANELS, TrackStep
 from nobias_ppl.tracks.states.focal import check_focal_depth, with_corrected_occupancy
 from nobias_ppl.tracks.states.quantities import SLOW_BELOW, check_slow_below
 
@@ -22,10 +23,16 @@ if TYPE_CHECKING:
 
 MAX_STATES = 30
 MIN_STEPS = 10
-_MAX_SUBPLOTS = 40
-"""ArviZ refuses to draw more."""
 _PLOTTED = (
-    *("D", "occupancy", "localization_error", "localization_error_z", "exposure", "outlier_share"),
+    *(
+        "D",
+        "apparent_D",
+        "occupancy",
+        "localization_error",
+        "localization_error_z",
+        "exposure",
+        "outlier_share",
+    ),
     *("dwell_time", "D_x", "D_y", "D_z", "bleaching_rate", "focal_depth"),
 )
 
@@ -54,12 +61,13 @@ def fit_tracks(
         motion, states: as in ``camera_model``.
         focal_depth: the thickness of the focal slab in µm, which also gives shares of molecules.
             By default it is inferred, and ``"none"`` says that there is no slab.
-        slow_below: the D in µm²/s below which a state counts as bound.
+        slow_below: the D in µm²/s below which a molecule counts as bound.
         gamma, alpha, kappa: fix the paper's model's concentrations and stickiness.
         sampling: the options of ``sample``, such as ``random_seed``, ``chains`` and ``draws``.
 
     Returns:
         InferenceData whose ``posterior`` holds the aligned states at the most probable count.
+        PyMC's predictive functions take it with ``camera_model`` or ``paper_model``.
     """
     given = {"gamma": gamma, "alpha": alpha, "kappa": kappa}
     fixed = {name: float(value) for name, value in given.items() if value is not None}
@@ -71,9 +79,6 @@ def fit_tracks(
     options |= {"focal_depth": focal_depth, "slow_below": slow_below, "states": states}
     step, settings = _default_step(tracks, model, options, fixed)
     step.sort_variables = False
-    # The group "components" holds the arrays already.
-    arrays = (v.name for v in step.model.unobserved_RVs if v.ndim and v.name != "weights")
-    step.hidden = tuple(arrays)
     checksum = tracks.fingerprint()
     idata = sample(
         model=step.model, step=step, settings=settings, input_checksum=checksum, **sampling
@@ -111,8 +116,7 @@ def _as_fit(idata: xr.DataTree, tracks: Tracks, focal_depth: Any) -> xr.DataTree
     idata.attrs["input_checksum"] = tracks.checksum or idata.attrs["input_checksum"]
     if focal_depth not in (None, "none") and "occupancy_corrected" not in idata["states"]:
         idata["states"] = with_corrected_occupancy(idata, focal_depth)
-    idata["posterior"] = _for_plotting(idata["states"].to_dataset())
-    return idata
+    return readable(idata, _for_plotting(idata["states"].to_dataset()))
 
 
 def _default_step(
@@ -180,6 +184,8 @@ def _for_plotting(states: xr.Dataset) -> xr.Dataset:
     """The main quantities that vary, as many as ArviZ will draw. The rest stay in ``states``."""
     lone = ("occupancy", "dwell_time") if states.sizes["state"] == 1 else ()
     wanted = {name: states[name] for name in _PLOTTED if name in states and name not in lone}
+    if "apparent_D" in wanted and wanted["apparent_D"].equals(wanted["D"]):
+        del wanted["apparent_D"]
     for name in (name for name in ("K", "exponent", "radius", "speed") if name in states):
         # Only some states have these, so each lies along a dimension of its own.
         wanted[name] = states[name].dropna("state").rename(state=f"{name}_state")
@@ -188,6 +194,6 @@ def _for_plotting(states: xr.Dataset) -> xr.Dataset:
         values = array.to_numpy()
         usable = values.size and values.max() < np.inf and values.std() > 1e-12 * values.max()
         panels = sum(x[0, 0].size for x in (*kept.values(), array))
-        if name == "D" or (usable and panels <= _MAX_SUBPLOTS):
+        if name == "D" or (usable and panels <= MOST_PANELS):
             kept[name] = array.reset_coords(drop=True)
     return xr.Dataset(kept)

@@ -26,7 +26,9 @@ from nobias_ppl.tracks.hdp.track_likelihood import TrackLikelihood, TrackRV
 from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.motion import CUSTOM, LONGEST_LAG, reported_lags
 
-_LEAST_CHANCE = 1e-12
+_LEAST_CHANCE, _ROUNDING = 1e-12, 1e-6
+ROW_TOLERANCE = 1e-5
+"""How far from 1 the sum of a row of probabilities may be."""
 _SAME_NOISE = 0.01
 """If the relative noise along y is this close to that along x, on average, one filter does both."""
 
@@ -40,6 +42,15 @@ class Setup:
     groups: tuple[int, ...]
     ends: TrackEnds | None
     by_link: bool
+
+    @classmethod
+    def of(
+        cls, links: Links, places: Layout, by_axis: bool, ends: TrackEnds | None, by_link: bool
+    ) -> "Setup":
+        """x and y share a filter, unless D is ``by_axis`` or their noise differs."""
+        noise, dims = links.noise, places.dims
+        apart = dims == 1 or by_axis or abs(noise[..., 0] - noise[..., 1]).mean() > _SAME_NOISE
+        return cls(links, places, (1,) * dims if apart else (2, 1)[: dims - 1], ends, by_link)
 
     def pack(self, displacement: np.ndarray, pieces: np.ndarray | None = None) -> PackedCamera:
         nodes = self.layout.nodes
@@ -123,10 +134,15 @@ def _camera_logp(
 ) -> Any:
     (n_states, vector, _factors), places = inputs, op.setup.layout
     count = pt.clip(n_states, 1, places.slots)
+    used = pt.arange(places.slots) < count
+    rows = vector[np.vstack([places.places["initial"], places.places["transition"]])]
+    whole = pt.abs((rows * used).sum(axis=1) - 1) < ROW_TOLERANCE
     return check_parameters(
         op.by_track(CameraLogLikelihood(op.setup)(*values, count, *inputs[1:])),
         pt.all((vector >= places.low) & (vector <= places.high)),
         vector[int(places.places["exposure"])] <= op.links.tracks.frame_interval * (1 + 1e-6),
+        whole[0] & pt.all(whole[1:] | ~used),
+        msg="parameters within their ranges, and rows of initial and transition that sum to 1",
     )
 
 
@@ -139,8 +155,8 @@ class CameraTracks(TrackLikelihood):
     Args:
         initial: (components,) the state in which a track starts, or (tracks, components).
         transition: (components, components) the state one frame later, or (points, components,
-            components), where each link reads the point at which it starts. A switch during a
-            track's first exposure follows the mean of those matrices.
+            components), where a point's matrix governs a switch between its frame and the next.
+            A switch during a track's first exposure follows the mean of those matrices.
         D: (components,) or (components, dims).
         msd: instead of ``D``, a function from a vector of lags to the (components, lags) mean
             squared displacement along one axis.
@@ -207,21 +223,14 @@ class CameraTracks(TrackLikelihood):
         if dims == 3 and localization_error_z is not None:
             errors[2] = as_float(localization_error_z)
         named["localization_error"] = pt.stack([e * np.ones(length) for e in errors], axis=1)
-        noise = links.noise
-        apart = dims == 1 or by_axis or abs(noise[..., 0] - noise[..., 1]).mean() > _SAME_NOISE
 
         if "focal_depth" in named and ("bleaching_rate" not in named or factors is not None):
             raise UnsupportedModelError(
                 "focal_depth needs a bleaching_rate, and one transition matrix for all points."
             )
         nodes = named["msd"].type.shape[1] if msd else 0
-        setup = Setup(
-            links,
-            layout(length, dims, nodes),
-            (1,) * dims if apart else (2, 1)[: dims - 1],
-            TrackEnds.of(links) if "bleaching_rate" in named else None,
-            factors is not None,
-        )
+        ends = TrackEnds.of(links) if "bleaching_rate" in named else None
+        setup = Setup.of(links, layout(length, dims, nodes), by_axis, ends, factors is not None)
         factors = np.zeros((0, length, length)) if factors is None else factors
         inputs = [n_states, _flat(setup.layout, named), as_float(factors)]
         return cls.draw_on(links, inputs, (setup,), **others)
@@ -251,12 +260,16 @@ def _motion(interval: float, named: dict[str, Any], D: Any, msd: Any) -> dict[st
             raise UnsupportedModelError("D must be (components,) or (components, dims).")
         return {"D": D if D.ndim == 2 else D[:, None]}
     frames, offsets = np.transpose(NODES)
-    lags = interval * (frames + 1e-12) + offsets * named["exposure"]
     later = np.concatenate([reported_lags(interval), [LONGEST_LAG, interval]])
-    table = as_float(msd(pt.concatenate([lags, later])))
+    lags = pt.concatenate([interval * frames + offsets * named["exposure"], later])
+    # Without blur some lags are zero. The MSD is zero there, but a curve may have no slope.
+    table = as_float(msd(pt.where(lags > 0, lags, interval)))
     if table.ndim != 2:
         raise UnsupportedModelError("msd must return (components, lags) for a vector of lags.")
     table = pt.specify_shape(table, (None, len(NODES) + len(later)))
+    # A difference of nearly equal terms can round to just below zero at a tiny lag.
+    rounded = (table < 0) & (table > -_ROUNDING * table[:, -1:])
+    table = pt.where((lags > 0) & ~rounded, table, 0)
     return {"msd": table, "kind": as_float(CUSTOM), "D": table[:, -1, None] / (2 * interval)}
 
 
@@ -283,10 +296,11 @@ def _switching(links: Links, initial: Any, transition: Any) -> tuple[Any, Any, A
         # Whatever is not the HDP's own is restricted to the components in use.
         used = pt.arange(length) < n_states
         if not is_a(initial, InitialStatesRV):
-            initial = initial * used / (initial * used).sum(axis=-1, keepdims=True)
+            initial = _with_sums_of(initial, initial * used)
         if not is_a(transition, StickyTransitionsRV):
-            moves = transition * used + _LEAST_CHANCE * np.eye(length)
-            transition = moves / moves.sum(axis=-1, keepdims=True)
+            transition = _with_sums_of(
+                transition, transition * used + _LEAST_CHANCE * np.eye(length)
+            )
 
     factors = None
     if transition.ndim == 3:
@@ -303,6 +317,11 @@ def _switching(links: Links, initial: Any, transition: Any) -> tuple[Any, Any, A
         factors = rows[..., None] * (np.ones(length) if factors is None else factors)
     shaped = pt.specify_shape(initial, length), pt.specify_shape(transition, (length, length))
     return n_states, *shaped, factors
+
+
+def _with_sums_of(given: Any, rows: Any) -> Any:
+    """Rows keep the sums that they were given, so that a wrong one is refused and not mended."""
+    return rows * (given.sum(axis=-1, keepdims=True) / rows.sum(axis=-1, keepdims=True))
 
 
 def _over_gaps(transition: Any, span: np.ndarray) -> Any:

@@ -29,6 +29,21 @@ def two_sets_of_weights():
     camera("second", **hdp(suffix="_2"))
 
 
+def transposed(**others):
+    """Its start is symmetric, so there the columns sum to 1 as well."""
+    rows = pm.Dirichlet("rows", 1 + 5 * np.eye(3))
+    camera(transition=rows.T, **{"initial": np.ones(3) / 3} | others)
+
+
+def transposed_and_read_beside_another_step():
+    transposed(D=pm.LogNormal("D", pm.Normal("typical"), shape=3))
+    step = nb.CameraStep()
+    model = pm.modelcontext(None)
+    point = model.initial_point()
+    point["rows_simplex__"] += np.arange(6).reshape(3, 2) / 9
+    step._recorder(step.target.evaluate(step.target.from_point(point)), np.zeros(3), 0, step.rng)
+
+
 def impossible_start():
     x = pm.Normal("x")
     pm.Potential("never", pt.where(x > 100, 0, -np.inf))
@@ -53,6 +68,9 @@ CASES = {
     r"transition has the shape \(5, 3, 3\)": lambda: camera(
         initial=np.ones(3) / 3, transition=np.ones((5, 3, 3)) / 3
     ),
+    "transition of 'steps' must hold.*transpose it": lambda: (transposed(), nb.CameraStep()),
+    "must hold probabilities that sum to 1 along": transposed_and_read_beside_another_step,
+    "initial of 'steps' must hold": lambda: camera(**hdp() | {"initial": np.ones(3)}),
     "transition of 'steps' must hold probabilities": lambda: camera(
         initial=np.ones(3) / 3, transition=np.eye(3) * pm.Uniform("stay")
     ),

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from copy import deepcopy
 
 import pymc as pm
 
@@ -16,7 +17,10 @@ def reused(model: pm.Model, key: Hashable, build: Callable[[], ModelFactors]) ->
     lengths = tuple((name, len(values or ())) for name, values in model.coords.items())
     key = key, tuple(model.named_vars), lengths
     if key not in known:
-        known[key] = build(), model.data_vars
+        known[key] = build(), [variable.clone() for variable in model.data_vars]
+        # The clones share the storage that the graph reads, and the model gets a copy of its own.
+        for variable in model.data_vars:
+            variable.container = deepcopy(variable.container)
     factors, data = known[key]
     for old, new in zip(data, model.data_vars, strict=True):
         old.set_value(new.get_value())
