@@ -97,12 +97,19 @@ def _camera(
     setup = Setup.of(links, places, bool(np.ptp(stored["D"].data, axis=-1).any()), ends, False)
     noisier = _typical_error(links) / _typical_error(fitted)
     briefer = _typical_brevity(links) - _typical_brevity(fitted)
+    lengths = np.linalg.norm(links.displacement, axis=1) * (links.span == 1)
     for record in records:
         factor = np.nan_to_num(noisier, nan=1) * np.exp(record["dimming"] * briefer)
         values = {name: record[name] for name in PARAMETERS if name in record}
         values["localization_error"] = factor * values["localization_error"]
         value = setup.in_use(record["n_components"], places.pack(values), np.empty(0))
-        yield setup.packed.by_piece(value)
+        # A step beyond the tracker's reach rules out its own track, and must spare the others.
+        beyond = lengths > record.get("search_radius", np.inf)
+        packed = setup.packed
+        if beyond.any():
+            packed = packed.observing(links.displacement * ~beyond[:, None])
+        lost = np.logical_or.reduceat(beyond, links.starts[:-1])
+        yield np.where(lost, -np.inf, packed.by_piece(value))
 
 
 def _typical_error(links: Links) -> float:

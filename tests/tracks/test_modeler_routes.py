@@ -128,6 +128,13 @@ def test_a_tracks_score_does_not_depend_on_the_tracks_beside_it():
     )
 
 
+def test_a_step_beyond_the_search_radius_rules_out_only_its_own_track():
+    longest = np.array([np.linalg.norm(steps, axis=1).max() for steps in STEPS])
+    draw = TWO | {"n": 2, "D": [[0.1], [1.0]], "search_radius": 0.99 * longest.max()}
+    scores = nb.score_tracks(recorded([draw], TRACKS), TRACKS)
+    np.testing.assert_array_equal(np.isfinite(scores), longest < longest.max())
+
+
 def test_a_reused_graph_reads_the_new_data_and_leaves_the_earlier_model_alone():
     def built(centre):
         with pm.Model() as model:

@@ -19,7 +19,7 @@ from nobias_ppl.tracks.states.counting import MIN_SHARE
 _CHECKED_DRAWS, _CHECKED_LIKELIHOODS = 30, 4
 
 
-def _is_row(variable: Any) -> bool:
+def is_row(variable: Any) -> bool:
     return any(is_a(variable, op) for op in (StateWeightsRV, InitialStatesRV, StickyTransitionsRV))
 
 
@@ -28,7 +28,7 @@ def slot_dims(model: pm.Model, length: int) -> tuple[str, ...]:
 
     They are those of the HDP's variables. Without one, they are all that have this length.
     """
-    rows = [variable for variable in model.free_RVs if _is_row(variable)]
+    rows = [variable for variable in model.free_RVs if is_row(variable)]
     named = [dim for rv in rows for dim in model.named_vars_to_dims.get(rv.name, ()) if dim]
     sized = [
         dim for dim, values in model.coords.items() if values is not None and len(values) == length
@@ -60,9 +60,7 @@ def relabel(model: pm.Model, aligned: xr.DataTree, dims: tuple[str, ...]) -> xr.
         moved[variable.name] = posterior[variable.name].copy(data=values)
 
     tracks = [rv for rv in model.observed_RVs if is_a(rv, TrackRV)]
-    others = [
-        x for x in (*model.basic_RVs, *model.potentials) if x not in tracks and not _is_row(x)
-    ]
+    others = [x for x in (*model.basic_RVs, *model.potentials) if x not in tracks and not is_row(x)]
     # A Potential may be slack at most draws and bind at a few, so then each is checked.
     every = set(labelled).intersection(parents(model, model.potentials))
     vectors = [
@@ -73,14 +71,14 @@ def relabel(model: pm.Model, aligned: xr.DataTree, dims: tuple[str, ...]) -> xr.
         (tracks, _CHECKED_LIKELIHOODS),
     )
     for factors, times in checks:
-        density = _evaluator(model, [_log_density(model, factor).sum() for factor in factors])
+        density = evaluator(model, [log_density(model, factor).sum() for factor in factors])
         for at in changed[np.unique(np.linspace(0, len(changed) - 1, times).astype(int))]:
             before, after = (np.sum(density(draws, tuple(at))) for draws in (posterior, moved))
             if not abs(after - before) < 1e-6 + (2e-6 * abs(before) if factors is tracks else 0):
                 return posterior
 
     derived = [x for x in model.deterministics if set(labelled).intersection(parents(model, [x]))]
-    compute = _evaluator(model, derived)
+    compute = evaluator(model, derived)
     found = [compute(moved, at) for at in np.ndindex(order.shape[:2])] if derived else []
     for variable, values in zip(derived, zip(*found, strict=True), strict=True):
         old = posterior[variable.name]
@@ -103,7 +101,7 @@ def _order(aligned: xr.DataTree) -> np.ndarray:
     return np.lexsort((np.where(unused, slots, size), unused))
 
 
-def _log_density(model: pm.Model, factor: Any) -> Any:
+def log_density(model: pm.Model, factor: Any) -> Any:
     if factor in model.potentials:
         return factor
     value = model.rvs_to_values[factor] if factor in model.observed_RVs else factor.type()
@@ -111,9 +109,7 @@ def _log_density(model: pm.Model, factor: Any) -> Any:
     return density if factor in model.observed_RVs else graph_replace(density, {value: factor})
 
 
-def _evaluator(
-    model: pm.Model, tensors: list[Any]
-) -> Callable[[xr.Dataset, Any], list[np.ndarray]]:
+def evaluator(model: pm.Model, tensors: list[Any]) -> Callable[[xr.Dataset, Any], list[np.ndarray]]:
     """The tensors as a function of a posterior and the place of one of its draws."""
     inputs = parents(model, tensors)
     function = pytensor.function(inputs, tensors, mode="FAST_COMPILE", on_unused_input="ignore")

@@ -9,6 +9,7 @@ import xarray as xr
 
 from nobias_ppl.inference.block_step import BlockStep
 from nobias_ppl.inference.readable_result import readable
+from nobias_ppl.tracks.hdp.in_use import in_use
 from nobias_ppl.tracks.hdp.relabel import relabel, slot_dims
 from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.states.draws import PREFIX, find_states, state_draws
@@ -136,20 +137,8 @@ class TrackStep(BlockStep):
             aligned["posterior"] = relabel(self.model, aligned, self.label_dims)
         panels = sum(x[0, 0].size for x in posterior.data_vars.values())
         if panels > MOST_PANELS and "n_components" in aligned["components"]:
-            return readable(aligned, self._in_use(aligned))
+            return readable(aligned, in_use(self.model, aligned, self.label_dims))
         return aligned
-
-    def _in_use(self, aligned: xr.DataTree) -> xr.Dataset:
-        """The posterior without the slots that are mostly idle, and with its constants set aside.
-
-        Those become coordinates, which can be looked up, and which ArviZ does not describe.
-        """
-        posterior, counts = aligned["posterior"].to_dataset(), aligned["components"]["n_components"]
-        used = slice(int(np.quantile(counts, 0.5, method="higher")))
-        posterior = posterior.isel(dict.fromkeys(self.label_dims, used), missing_dims="ignore")
-        return posterior.set_coords(
-            [name for name, x in posterior.items() if (x.data == x.data[0, 0]).all()]
-        )
 
     def label_steps(self, aligned: xr.DataTree, draws: int) -> None:
         """Add each likelihood's tracks, and its steps' probabilities as a mean over some draws."""

@@ -137,6 +137,11 @@ def _physics(summary: dict[str, Any]) -> list[str]:
         "The model allowed the diffusion coefficient to differ between molecules, the localization "
         "error to differ between spots, and single spots to be strays.",
     ]
+    if "exponent_spread" in summary["states"][0]:
+        sentences.append(
+            "It also allowed molecules to differ in their anomalous exponent, and steps to be "
+            "limited by the tracker's search radius."
+        )
     if summary["bleaching_rate"]:
         slab = " and of loss from the focal plane" * bool(summary["focal_depth"])
         sentences.append(f"The ends of tracks were modelled as the result of bleaching{slab}.")
