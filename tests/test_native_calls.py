@@ -147,7 +147,7 @@ def test_the_bare_summary_of_the_camera_model_leaves_out_the_idle_slots():
     assert len(table) <= 30 and np.isfinite(table["r_hat"]).all()
     np.testing.assert_allclose(table.loc[["D[0]", "D[1]"], "mean"], [0.02, 1], rtol=0.4)
     assert "localization_error" in table.index and "run_steps[0]" not in table.index
-    assert idata["variables"]["transition"].shape[2:] == (3, 3)
+    assert idata["model_draws"]["transition"].shape[2:] == (3, 3)
     assert np.median(idata["posterior"]["n_components"]) == 2
 
 
