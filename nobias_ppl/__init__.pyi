@@ -35,6 +35,7 @@ from .tracks.paper.model import paper_model as paper_model
 from .tracks.paper.sampler.step import HDPHMMStep as HDPHMMStep
 from .tracks.readers.read_tracks import read_tracks as read_tracks
 from .tracks.report.spot_table import spot_table as spot_table
+from .tracks.score import score_tracks as score_tracks
 from .tracks.simulate.switching import simulate_tracks as simulate_tracks
 from .tracks.simulate.track_file import write_simulated_tracks as write_simulated_tracks
 from .tracks.states.draws import find_states as find_states

@@ -7,7 +7,7 @@ import numpy as np
 from nobias_ppl.classifier.kinds import NAMES, TYPES
 from nobias_ppl.classifier.pooling import ANOMALOUS_LEVEL, FEWEST_STEPS, decide
 
-_APPARENT = "Its D is an apparent one that holds only at this frame interval."
+_APPARENT = "Its D is an apparent one that depends on the lag."
 _KINDS = ("brownian", "fractional", "confined", "directed")
 
 

@@ -26,6 +26,7 @@ from nobias_ppl import FORMAT_VERSION, __version__
 from nobias_ppl.errors import InputError
 from nobias_ppl.files.claim import Claim, claim
 from nobias_ppl.files.csv_output import write_csv
+from nobias_ppl.inference.readable_result import MODEL_DRAWS, readable
 
 SUMMARY = "summary.json"
 POSTERIOR = "posterior.nc"
@@ -246,6 +247,8 @@ def load_result(folder: str | Path) -> tuple[xr.DataTree, dict[str, Any]]:
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it, or fit again.") from None
     _check_version(path, version)
+    if MODEL_DRAWS in idata.children:
+        idata = readable(idata, idata["posterior"].to_dataset())
     return idata, summary
 
 

@@ -3,7 +3,6 @@
 import json
 
 import arviz as az
-import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
 import pytest
@@ -187,13 +186,11 @@ def test_initvals_target_accept_and_a_generator():
             sample(initvals=initvals)
 
 
-def test_plot_trace_works_bare_on_more_variables_than_arviz_would_draw():
+def test_sampling_leaves_the_settings_of_arviz_alone():
     with pm.Model(), az.rc_context({"plot.max_subplots": 40}):
         pm.Deterministic("many", pm.Normal("x") + np.arange(41))
-        step = Autoregression(model=pm.modelcontext(None))
-        az.plot_trace(nb.sample(20, step=step, cores=1, progressbar=False), backend="matplotlib")
-    assert sum(bool(axes.lines) for axes in plt.gcf().axes) == 42
-    plt.close()
+        nb.sample(20, step=Autoregression(model=pm.modelcontext(None)), cores=1, progressbar=False)
+        assert az.rcParams["plot.max_subplots"] == 40
 
 
 def test_damaged_checkpoint_is_refused(tmp_path):

@@ -7,21 +7,25 @@ from scipy.optimize import linear_sum_assignment
 Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 """Name, then the dimensions after the draws', and the values with the draws on one axis."""
 STATE, PAIR = ("state",), ("state", "to_state")
+_LEAST_VARIANCE = 0.01
 
 
 def match_states(features: np.ndarray) -> np.ndarray:
     """(draws, states) the order that best matches each draw's (states, features) to the others'.
 
     Sorting alone would swap states of the same speed that differ in kind, or along the axes.
+    A feature is a logarithm, and counts for more the better it is known.
     """
     order = features.mean(axis=2).argsort(axis=1)
     reference = np.take_along_axis(features, order[..., None], 1)[-1]
-    for _ in range(3):
-        costs = ((reference[:, None] - features[:, None]) ** 2).sum(axis=-1)
+    variance = np.ones(reference.shape)
+    for _ in range(5):
+        costs = ((reference[:, None] - features[:, None]) ** 2 / variance[:, None]).sum(axis=-1)
         order = costs.argmin(axis=2)
         for draw in np.flatnonzero((np.diff(np.sort(order), axis=1) == 0).any(axis=1)):
             order[draw] = linear_sum_assignment(costs[draw])[1]
-        reference = np.take_along_axis(features, order[..., None], 1).mean(axis=0)
+        matched = np.take_along_axis(features, order[..., None], 1)
+        reference, variance = matched.mean(axis=0), matched.var(axis=0) + _LEAST_VARIANCE
     return order
 
 

@@ -140,9 +140,11 @@ def _order(records: Arrays, speeds: np.ndarray, draws: np.ndarray, count: int) -
     curve = records["curve"][draws, :count]
     # What the noise hides does not tell states apart.
     noise = 0.01 * records["localization_error"][draws, :count, :1] ** 2 + 1e-300
-    order = match_states(
-        np.log(np.dstack([curve[..., [_ONE_FRAME]] * shape, curve[..., _EIGHT_FRAMES]]) + noise)
-    )
+    sizes = np.dstack([curve[..., [_ONE_FRAME]] * shape, curve[..., _EIGHT_FRAMES]]) + noise
+    # Two states of one speed may still differ much in their shares and in how long they last.
+    frames, stay = records["frames"][draws, :count], records["transition"].diagonal(0, 1, 2)
+    kinetics = frames / frames.sum(axis=1, keepdims=True) + 0.01, 1.01 - stay[draws, :count]
+    order = match_states(np.log(np.dstack([sizes, *kinetics])))
     typical = np.median(np.take_along_axis(speeds[draws], order, 1), axis=0)
     return order[:, np.argsort(typical, kind="stable")]
 

@@ -21,6 +21,9 @@ _HEADLINES = {
     "apparent_D": "each state's D",
     "occupancy": "the occupancies",
     "rate": "the rates",
+    "dwell_time": "the dwell times",
+    "motion": "the kinds of motion",
+    "localization_error": "the localization error",
 }
 
 
@@ -42,13 +45,22 @@ def warnings(idata: xr.DataTree, summary: dict[str, Any]) -> list[str]:
         found.append("Convergence was not judged, since the draws do not come from nb.sample.")
     elif not summary["converged"]:
         unsettled = summary["diagnostics"]["unsettled"]
-        usable = [name for name in _HEADLINES if name not in unsettled and summary.get(name, True)]
-        words = ", ".join(_HEADLINES[name] for name in usable)
+        if "motion" not in summary["states"][0]:  # Its one D is the field D.
+            unsettled = ["apparent_D" if name == "D" else name for name in unsettled]
+        reported = [
+            name
+            for name in _HEADLINES
+            if summary.get(name, summary["states"][0].get(name, name == "rate"))
+        ]
+        doubtful = [_HEADLINES[name] for name in reported if name in unsettled]
+        if not set(unsettled) <= set(reported):
+            doubtful.append(f"{'others' if doubtful else 'details'} that summary.json lists")
+        usable = [_HEADLINES[name] for name in reported if name not in unsettled]
         found.append(
             f"The run did not converge: R-hat is {attrs['max_rhat']:.3f} (target {MAX_RHAT}) and "
             f"the effective sample size {attrs['min_ess_bulk']:.0f} (target {MIN_ESS}). "
-            + f"These are unsettled: {', '.join(unsettled)}. " * bool(unsettled)
-            + f"These can be used: {words}. " * bool(unsettled and usable)
+            + f"These are unsettled: {', '.join(doubtful)}. " * bool(unsettled)
+            + f"These can be used: {', '.join(usable)}. " * bool(unsettled and usable)
             + "Add --resume and a larger --max-draws to go on."
         )
     limit = int(idata["states"].attrs["max_states"])

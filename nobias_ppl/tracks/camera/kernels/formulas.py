@@ -460,7 +460,7 @@ def _modes(
     return modes, cross, explained
 
 
-def _toward_speed(belief: Belief, law: Law, level: Number, dims: int) -> list[Any]:
+def _toward_speed(belief: Belief, law: Any, level: Number, dims: int) -> list[Any]:
     """For each group, what a run's speed adds to the mean and the variance of the next link.
 
     The filter takes the velocity for normal. One of fixed speed follows von Mises's law instead,

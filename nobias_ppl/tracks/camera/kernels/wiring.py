@@ -180,8 +180,8 @@ def _step(
     first_late, pooled = n + len(carry.strays), len(carry.classes)
     sources = [_source(call, carry, law, k) for k, law in enumerate(table.laws)]
     density, exposed = call(f.foreign, link, wide, table.foreign_factor), zero
-    for k, part in (*enumerate(sources), *enumerate(carry.strays)):
-        exposed = call(f.add, exposed, part.weight, table.chances[k].wrong)
+    for index, weight in enumerate([x.weight for x in sources] + [x.weight for x in carry.strays]):
+        exposed = call(f.add, exposed, weight, table.chances[index % n].wrong)
     spot_variance = table.level_variances[0][1] if table.level_variances else None
     origin = [(zero,) * len(axes) for axes in link.displacement]
     empty = b.Entry(zero, tuple(b.Sums(mean, zero, None) for mean in origin), None)
