@@ -32,7 +32,9 @@ def test_a_refit_straightens_the_logarithm_of_a_gamma_variable():
     pull = (second - 3 * np.exp(first / 3)) / 0.09
     gradients = np.column_stack([4 - np.exp(first) + pull * np.exp(first / 3), -pull])
     x = np.column_stack([first, second])
-    sketch = refit(normal_sketch(x.mean(axis=0), np.eye(2), np.zeros(2, bool)), x, gradients, 1, 1)
+    sketch = refit(
+        normal_sketch(x.mean(axis=0), np.cov(x.T), np.zeros(2, bool)), x, gradients, 1, 1
+    )
     np.testing.assert_allclose(sketch.bend, [1 / 3, 0], atol=0.03)
     drawn = sketch.place(rng.normal(size=(4000, 2)))
     assert np.nanmean(drawn[:, 0]) == pytest.approx(special.digamma(4), abs=0.05)

@@ -14,7 +14,7 @@ _MOST_BEND, _NEAREST_EDGE = 2.2, 2.4
 _RIDGE_RATIO = 3.0
 _SHARE_SD = 0.5
 """A flat density between 0 and 1 is fitted as a normal this wide."""
-_BEND_STEPS = 2
+_BEND_STEPS = 4
 
 
 class Sketch(NamedTuple):
