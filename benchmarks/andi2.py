@@ -21,7 +21,6 @@ from nobias_ppl.tracks.states.segments import segment_table
 
 NAME = "andi2"
 TRUE_COUNTS = (3, 2, 2, 2, 2, 2, 2, 1, 2)
-MAX_STATES = 4
 CAMERA = {"unit": "um", "frame_interval": 1.0, "exposure": 0.0, "localization_error": 0.12}
 METRICS = {
     "RMSE": "Change-point RMSE",
@@ -35,9 +34,10 @@ WINNER = {"RMSE": 1.363, "Jaccard": 0.771, "MAE_alpha": 0.167, "MSLE_K": 0.0099,
 
 def fit(data: Path, name: str, folder: Path) -> dict[str, Any]:
     tracks = read_tracks(data / f"{name}.csv.gz", **CAMERA)
-    idata = approximate_fit(tracks, draws=100, max_states=MAX_STATES, random_seed=1)
+    idata = approximate_fit(tracks, draws=100, random_seed=1)
     (folder / name).mkdir()
     write_csv(segment_table(idata), folder / name / "segments.csv")
+    print(name, idata["states"]["motion"].to_numpy(), flush=True)
     return {"motion": idata["states"]["motion"].to_numpy()}
 
 
@@ -85,9 +85,7 @@ def main() -> None:
         "## Each experiment",
         "Each fit was told the frame interval, an exposure of 0 and the localization error, and "
         "nothing else. To save time, the fits are those of `approximate_fit`, which runs no chain, "
-        f"with at most {MAX_STATES} states. Where that many were found, `nobias fit` may find "
-        "more, and its scores may differ. The molecules of these experiments differ in their "
-        "exponents, which the model can describe only by further states.",
+        "with the default cap on states.",
         "The scores are those of `segments.csv`. The challenge's labels have no stay under three "
         "steps, so the scorer merges such a stay into its neighbour.",
         markdown_table(each),

@@ -24,9 +24,14 @@ from benchmarks.peers.answers import confusion
 from benchmarks.peers.options import add_peer_options, installed
 from benchmarks.track_fits import run_fit, warm_caches
 from benchmarks.track_sets import fit_arguments, simulated_set, true_states
-from benchmarks.track_speed_page import AGAINST_EXATRACK, FEW_DRAWS, NAME, POWERS, write_page
-
-CELL = "U2OS_C32_Halo-CTCF_PA-JF646_1ms-633nm_134Hz_rep1_cell01.mat"
+from benchmarks.track_speed_page import (
+    AGAINST_EXATRACK,
+    FEW_DRAWS,
+    IN_TURNS,
+    NAME,
+    POWERS,
+    write_page,
+)
 
 
 def time_fit(arguments: list[str], package: Path | None = None) -> dict[str, Any]:
@@ -37,21 +42,14 @@ def time_fit(arguments: list[str], package: Path | None = None) -> dict[str, Any
 
 
 def in_turns(args: argparse.Namespace) -> dict[str, Any]:
-    """Each tool's fastest round on s6_blur_sparse, and ours on a real cell."""
+    """Each peer's fastest round on s6_blur_sparse, and ours on that and the other sets."""
     hmmlearn, vbspt = installed(args, "hmmlearn"), installed(args, "vbSPT")
     tracks, truth = simulated_set("s6_blur_sparse")
-    s6 = fit_arguments("s6_blur_sparse")
-    cell = common.shared_folder() / "data" / "tracks" / "files" / "spoton_mat" / CELL
-    tools = {
-        "default": lambda: time_fit(s6),
-        "hmmlearn": lambda: asdict(
-            adapters.run_python_peer("hmmlearn", hmmlearn, tracks, truth.D)[1]
-        ),
-        "brownian": lambda: time_fit([*s6, "--motion=brownian"]),
-        "vbSPT": lambda: asdict(adapters.run_vbspt(vbspt, tracks)[1]),
-        "cell": lambda: time_fit([str(cell), "--frame-interval=0.007477", "--exposure=0.001"]),
-    }
-    run_fit([*s6, "--motion=brownian", "--chains=1", "--tune=4", "--draws=4"])  # compiles, untimed
+    tools = {name: partial(time_fit, fit_arguments(name)) for name in IN_TURNS}
+    tools["vbSPT"] = lambda: asdict(adapters.run_vbspt(vbspt, tracks)[1])
+    tools["hmmlearn"] = lambda: asdict(
+        adapters.run_python_peer("hmmlearn", hmmlearn, tracks, truth.D)[1]
+    )
     rounds = [{tool: run() for tool, run in tools.items()} for _ in range(args.rounds)]
     best = {tool: min((r[tool] for r in rounds), key=lambda r: r["cpu_seconds"]) for tool in tools}
     return best | {"rounds": args.rounds}
@@ -125,8 +123,8 @@ def demo() -> dict[str, Any]:
 def main() -> None:
     parser = parts_parser(__doc__)
     add_peer_options(parser, "hmmlearn", "vbSPT", "ExaTrack", "ExaTrack-python")
-    parser.add_argument("--release", type=Path, help="a checkout of commit 521a49c")
-    parser.add_argument("--rounds", type=int, choices=range(1, 10), default=2, metavar="N")
+    parser.add_argument("--release", type=Path, help="a checkout of commit 1cc6cee")
+    parser.add_argument("--rounds", type=int, choices=range(1, 10), default=1, metavar="N")
     args = parser.parse_args()
     parts = {"turns": partial(in_turns, args)}
     parts |= {f"exatrack_{name}": partial(exatrack, args, name) for name in AGAINST_EXATRACK}

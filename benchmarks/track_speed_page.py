@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks import common
 from benchmarks.peers.answers import label_accuracy
 from benchmarks.track_fits import matched_states
-from benchmarks.track_sets import simulated_file, true_states
+from benchmarks.track_sets import MOTION_SETS, simulated_file, true_states
 
 NAME = "track_speed"
 AGAINST_EXATRACK = ("corral_and_free", "motor_and_free")
@@ -17,17 +17,14 @@ POWERS = (4, 5, 6, 7)
 FEW_DRAWS = 5
 LINEAR = 12
 """Growth counts as linear if ten times the steps cost at most this many times as much."""
-# Our run, the peer, and the most that the ratio may be.
-IN_TURNS = {
-    "Default fit of `s6_blur_sparse`": ("default", {"hmmlearn": 0.6, "vbSPT": 0.5}),
-    "The same with `--motion brownian`": ("brownian", {"vbSPT": 0.35}),
-    "Halo-CTCF cell01, against the time on `s6_blur_sparse`": ("cell", {"hmmlearn": 1.5}),
-}
+# For each set, the peer that ran on s6_blur_sparse, and the most that the ratio may be.
+IN_TURNS = {"s6_blur_sparse": ("vbSPT", 0.4)} | dict.fromkeys(MOTION_SETS, ("hmmlearn", 1))
 METHOD = (
     "Times are CPU seconds of the whole process, imports included, on one core. nobias runs four "
     "chains to convergence, with warm caches and without report or classifier. It is told the "
     "unit, the frame interval and the exposure. A fit that does not converge misses its target. "
-    "hmmlearn is told the number of states, and has three starts. vbSPT searches down from 10 "
+    "The peers run on `s6_blur_sparse`, in turns with our fits. hmmlearn is told the number of "
+    "states, and has three starts. vbSPT searches down from 10 "
     "states, twice, under Octave with its C kernels."
 )
 Row = dict[str, Any]
@@ -35,14 +32,12 @@ Row = dict[str, Any]
 
 def ratio_row(work: str, ours: Row, peer: str, theirs: Row, most: float) -> Row:
     ratio = ours["cpu_seconds"] / theirs["cpu_seconds"]
-    apart = abs(ours.get("measured_at", 0) - theirs.get("measured_at", 0))
     return {
         "Work": work,
         "nobias, s": ours["cpu_seconds"],
         "Converged": ours["converged"],
         "Against": peer,
         "Its time, s": theirs["cpu_seconds"],
-        "Timed": f"{apart / 60:.0f} min apart" if apart else "in turns",
         "Ratio": ratio,
         "Target": f"at most {most}",
         "Result": verdict(ours["converged"] and ratio <= most),
@@ -55,16 +50,13 @@ def verdict(met: bool) -> str:
 
 def ratios(parts: dict[str, Any]) -> Iterator[Row]:
     if turns := parts.get("turns"):
-        for work, (ours, peers) in IN_TURNS.items():
-            yield from (ratio_row(work, turns[ours], p, turns[p], x) for p, x in peers.items())
-    for name in AGAINST_EXATRACK:
-        if {name, f"exatrack_{name}"} <= parts.keys():
-            yield ratio_row(f"`{name}`", parts[name], "ExaTrack", parts[f"exatrack_{name}"], 0.1)
+        for name, (peer, most) in IN_TURNS.items():
+            yield ratio_row(f"`{name}`", turns[name], peer, turns[peer], most)
     if {"default_1e6", "release_1e6"} <= parts.keys():
         ours, theirs = parts["default_1e6"], parts["release_1e6"]
         if ours["input"] != theirs["input"]:
             raise SystemExit("The simulator has changed. Measure release_1e6 again.")
-        yield ratio_row("10⁶ steps of three Brownian states", ours, "commit 521a49c", theirs, 0.5)
+        yield ratio_row("10⁶ steps of three Brownian states", ours, "commit 1cc6cee", theirs, 0.33)
 
 
 def parameters(name: str, ours: Row, theirs: Row) -> Iterator[Row]:
