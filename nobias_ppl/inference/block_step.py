@@ -30,7 +30,7 @@ class BlockStep(BlockedStep):
     _state_class = BlockStepState
 
     kind: str
-    """``"tracks"`` or ``"unmix"``."""
+    """``"tracks"``, ``"residence"`` or ``"unmix"``."""
     updates: dict[str, str]
     """For each variable that the step owns, how it is updated."""
     hidden: tuple[str, ...] = ()
@@ -47,8 +47,6 @@ class BlockStep(BlockedStep):
     """The acceptance rate that a Hamiltonian move is tuned to. ``sample`` sets it if asked."""
     given_start: frozenset[str] = frozenset()
     """The variables in the ``initvals`` of ``sample``. Chains start where the point has them."""
-    planned_draws = 0
-    """The most draws, of all chains, that ``sample`` will make. A step may warm up to suit."""
     first_draws = 250
     """Draws of each chain before convergence is first judged."""
     max_draws = 10_000

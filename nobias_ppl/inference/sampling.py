@@ -105,7 +105,6 @@ def sample(
     ours.given_start = frozenset(name for start in given for name in start)
     tune = get_default_tune_steps(CompoundStep(steps), tune)
     cap = draws or max_draws or ours.max_draws
-    ours.planned_draws = chains * cap
     stored = [v.name for v in model.unobserved_RVs if v.name not in ours.hidden]
     sampler = Sampler(model, steps, tune, stored)
     lengths = {"draws": draws, "tune": tune, "chains": chains, "max_draws": cap}

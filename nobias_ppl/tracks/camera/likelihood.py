@@ -163,6 +163,9 @@ class CameraTracks(TrackLikelihood):
         kind: (components,) each one's place in ``MOTIONS``. The default is Brownian.
         exponent, radius, speed: (components,) read by the fractional, confined and directed kinds.
         spread: (components,) the standard deviation of log D between molecules.
+        exponent_spread: (components,) the same for the exponent.
+        speed_spread: how much the speed differs between runs, relative to it. By default a run's
+            velocity is normal.
         localization_error: one number, or one for each component. With per-point errors, that of
             the median point.
         localization_error_z: the same along z, if it differs.
@@ -171,9 +174,10 @@ class CameraTracks(TrackLikelihood):
         dimming: how much noisier short tracks are. The error has the factor exp(dimming / steps).
         exposure: at most the frame interval.
         on_boundary: 1 if states switch only as an exposure starts, as in some simulations.
-        outlier_share: the probability that a link joins two molecules.
+        outlier_share: the probability that a link joins two molecules. In a slab, it is the mean.
         stray_share: the probability that a point is a stray spot, beside the molecule.
         outlier_scale: the standard deviation of either's link along each axis.
+        search_radius: the longest step of one frame that the tracker links.
         bleaching_rate: losses a second. If it is given, the ends of tracks are observed too.
         early_loss: how much sooner new tracks end. The odds have the factor exp(it / steps so far).
         focal_depth: the thickness of the slab in which molecules are seen, or 0 for no slab.

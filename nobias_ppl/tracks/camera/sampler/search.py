@@ -58,7 +58,7 @@ class _Mode:
     starts: dict[Label, Callable[[], State]] | None = None
 
 
-def is_known(target: Target, peak: Peak, peaks: list[Peak]) -> bool:
+def _is_known(target: Target, peak: Peak, peaks: list[Peak]) -> bool:
     """Whether a mode was found before, perhaps under other labels that change nothing."""
     for state, active, covariance, _ in peaks:
         if target.key(state) != target.key(peak.state):
@@ -73,6 +73,10 @@ def is_known(target: Target, peak: Peak, peaks: list[Peak]) -> bool:
             if np.allclose(old, new, rtol=0.05):
                 return True
     return False
+
+
+def _likelier(target: Target, *states: State) -> State:
+    return max(map(target.evaluate, states), key=lambda state: state.log_density)
 
 
 def plausible(peaks: list[Peak]) -> list[Peak]:
@@ -113,7 +117,7 @@ class _Search:
             return None
         mode = _Mode(peak, peak.log_evidence + relief)
         known = [other.peak for other in self.modes]
-        if mode.log_evidence >= must_reach and not is_known(self.target, peak, known):
+        if mode.log_evidence >= must_reach and not _is_known(self.target, peak, known):
             self.modes.append(mode)
             self.modes.sort(key=lambda mode: -mode.log_evidence)
         return mode
@@ -167,8 +171,7 @@ class _Search:
             if any(target.key(rival.peak.state) == target.key(new) for rival in rivals):
                 return
             if shift is not None and shift.shape == new.x.shape and moved < _SAME_GROUND:
-                guesses = (start(), replace(new, x=new.x + shift))
-                start = lambda: max(map(target.evaluate, guesses), key=lambda s: s.log_density)  # noqa: E731
+                start = partial(_likelier, target, start(), replace(new, x=new.x + shift))
         elif label[0] != "swap" and here == self.modes[0].log_evidence:
             must_reach = here - _KEEP_COUNT
         found = self.attempt(start(), must_reach)
@@ -189,8 +192,8 @@ class _Search:
             self._shake()
             return self.modes
         while (best := self.modes[0].peak.state).n > 1:
-            deaths = (self.target.evaluate(without(self.target, best, k)) for k in range(best.n))
-            self.attempt(max(deaths, key=lambda state: state.log_density))
+            deaths = (without(self.target, best, k) for k in range(best.n))
+            self.attempt(_likelier(self.target, *deaths))
             self.explore(only=best.n - 1, margin=0)
             self.explore()
             if self.modes[0].peak.state.n >= best.n:
@@ -207,14 +210,11 @@ class _Search:
         usual = self.reference.log_options.argmax(axis=1)
         starts = neighbours(target, mode.peak, self.reference, False, self.rng)
         for entry in (e for e in target.used(state.n)[1].tolist() if state.choices[e] != usual[e]):
-            label, floor = (
-                ("choose", entry, int(usual[entry])),
-                mode.log_evidence - 2 * _SAME_GROUND,
-            )
+            label = "choose", entry, int(usual[entry])
             known = self._changes.get(self._name(label, state.n), _Change(0, 0))
-            if _EXPLORE < -known.gain < 2 * _SAME_GROUND and (
-                plain := self.attempt(starts[label](), floor)
-            ):
+            if not _EXPLORE < -known.gain < 2 * _SAME_GROUND:
+                continue
+            if plain := self.attempt(starts[label](), mode.log_evidence - 2 * _SAME_GROUND):
                 self._grow(plain, mode.log_evidence - _KEEP)
 
     def _shake(self) -> None:

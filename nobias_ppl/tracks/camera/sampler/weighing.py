@@ -135,8 +135,10 @@ class Weighing(Fitter):
             if not grown and rates[-1] > _ENOUGH[turn]:
                 break
         rate = max(rates[-2:])
+        # Were the evidence far overrated, a renewal would wait almost for ever for its next draw.
+        known = np.logaddexp.reduce(logs) - np.log(size) > self.proposal.log_mass - 2
         # The masses hold only for the present values of the variables that other steps own.
-        if rate > _POOR and not target.reads_others and self._knows_unused():
+        if known and rate > _POOR and not target.reads_others and self._knows_unused():
             local = min(1, _CHEAP_LINKS / target.n_links) * cheap
             pace = Pace(_RENEWAL / rate, True, local, pace.step_size)
         return self.proposal, pace
