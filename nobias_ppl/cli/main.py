@@ -19,9 +19,10 @@ COMMANDS = {
     "fit": "find the diffusive states in track files",
     "classify": "give the diffusion type and exponent of each whole track",
     "batch": "fit every cell of a sample sheet, and compare the conditions",
+    "residence": "find how long molecules stay bound, from slow movies",
     "unmix": "unmix a genes × samples matrix into signatures and scores",
     "report": "rebuild the figures and report from stored results",
-    "simulate": "write tracks or mixtures with known truth",
+    "simulate": "write tracks, mixtures or a residence experiment with known truth",
 }
 BAD_INPUT = 2
 INTERRUPTED = 130

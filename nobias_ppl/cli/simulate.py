@@ -1,4 +1,4 @@
-"""``nobias simulate``: tracks or mixtures as CSV, with their truth in a JSON file beside it."""
+"""``nobias simulate``: tracks, mixtures or stays as CSV, with their truth as JSON beside it."""
 
 import argparse
 import shlex
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, job, add_own, simulate in (
         ("tracks", "tracks that switch between states", _add_track_options, _tracks),
         ("mixtures", "a genes × samples matrix", _add_mixture_options, _mixtures),
+        ("residence", "slow movies of binding, and their sheet", _add_stay_options, _stays),
     ):
         kind = kinds.add_parser(
             name, help=job, formatter_class=argparse.ArgumentDefaultsHelpFormatter
@@ -137,3 +138,47 @@ def _mixtures(args: argparse.Namespace) -> str:
     )
     scale = "linear" if args.depth is None else "counts"
     return f"nobias unmix {shlex.quote(str(args.out))} --scale {scale}"
+
+
+def _add_stay_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--times", type=float, nargs="+", default=[1.5, 20], metavar="S", help="of each class")
+    add("--shares", type=float, nargs="+", help="each class's share of the events; else equal")
+    add("--mutant-times", type=float, nargs="+", metavar="S", help="adds a second condition")
+    add("--mutant-shares", type=float, nargs="+", help="its shares; else --shares")
+    add("--no-control", action="store_true", help="leave out the condition that never leaves")
+    add("--frame-interval", type=float, nargs="+", default=[0.5], metavar="S", help="one or more")
+    add("--cells", type=whole_number(1), default=4, help="of each condition at each interval")
+    add("--frames", type=whole_number(2), default=400, help="of each movie")
+    add("--events", type=whole_number(1), default=1000, help="binding events in each movie")
+    add("--bleaching", type=float, default=0.02, help="mean hazard a frame")
+    add("--bleaching-cv", type=float, default=0.5, help="its variation between molecules")
+    add("--missing", type=float, default=0.03, metavar="P", help="chance that a point is lost")
+    add("--max-gap", type=whole_number(0), default=2, help="lost points that a link may bridge")
+    add("--min-points", type=whole_number(1), default=2, help="shorter tracks are left out")
+    add("--free", type=float, default=0.0, help="free molecules that pass, for each event")
+    add("--cell-sd", type=float, default=0.1, help="of the log times between cells")
+
+
+def _stays(args: argparse.Namespace) -> str:
+    from nobias_ppl.tracks.residence.simulate import CONTROL, Classes, write_simulated_residence
+
+    conditions: dict[str, Classes | None] = {} if args.no_control else {CONTROL: None}
+    conditions["WT"] = args.times, args.shares or [1.0] * len(args.times)
+    if args.mutant_times or args.mutant_shares:
+        times = args.mutant_times or args.times
+        conditions["mutant"] = times, args.mutant_shares or args.shares or [1.0] * len(times)
+    same = ("bleaching", "bleaching_cv", "missing", "max_gap", "min_points", "free", "cell_sd")
+    write_simulated_residence(
+        args.out,
+        conditions,
+        args.frame_interval,
+        n_cells=args.cells,
+        n_frames=args.frames,
+        n_events=args.events,
+        random_seed=args.seed,
+        overwrite=args.overwrite,
+        **{name: getattr(args, name) for name in same},
+    )
+    control = "" if args.no_control else f" --control {CONTROL}"
+    return f"nobias residence {shlex.quote(str(args.out))} --unit um{control}"

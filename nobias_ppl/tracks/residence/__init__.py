@@ -1,0 +1,1 @@
+"""Residence times: how many kinds of stay there are, and how long each lasts."""

@@ -1,0 +1,1 @@
+"""The step method of the residence model."""

@@ -1,0 +1,191 @@
+"""The PyMC step method of the residence model."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from nobias_ppl.errors import UnsupportedModelError
+from nobias_ppl.inference import student_t
+from nobias_ppl.inference.block_step import BlockStep
+from nobias_ppl.inference.model_graph import Point
+from nobias_ppl.tracks.residence.classes import reported_chains, unsettled_counts
+from nobias_ppl.tracks.residence.likelihood import SpansRV
+from nobias_ppl.tracks.residence.sampler.atlas import Atlas, Region
+from nobias_ppl.tracks.residence.sampler.sketch import Normal
+from nobias_ppl.tracks.residence.sampler.target import Setting, Target
+
+_FIRST_STEP_SIZE, _PATH, _MOST_LEAPS = 0.4, 1.4, 40
+_JUMPS, _RESCALINGS = 1, 2
+_DEGREES, _WIDER = 5.0, 1.1
+"""The proposal for the spread is a Student-t, a little wider than its posterior."""
+
+
+class _State(NamedTuple):
+    x: np.ndarray
+    setting: Setting
+    region: Region
+    normal: Normal
+    density: float
+
+
+class ResidenceStep(BlockStep):
+    """Hamiltonian moves within a mode, and jumps between modes and numbers of classes.
+
+    It owns the count and every continuous variable of a model that holds ``observe_stays``, under
+    whatever priors they have. Idle slots keep their priors, so no move changes the dimension.
+    """
+
+    name = "residence"
+    kind = "residence"
+    label_dims = ("slot",)
+    default_tune_steps = 60
+    max_draws = 4000
+    seconds_per_draw = 0.005
+    stats_dtypes_shapes: dict[str, Any] = {
+        "sweeps": (int, []),
+        "lp": (float, []),
+        "acceptance_rate": (float, []),
+        "jump_acceptance": (float, []),
+        "spread_acceptance": (float, []),
+        "step_size": (float, []),
+    }
+
+    def __init__(self, vars: Any = None, *, model: pm.Model | None = None) -> None:
+        model = pm.modelcontext(model)
+        likelihoods = [v for v in model.observed_RVs if isinstance(v.owner.op, SpansRV)]
+        if len(likelihoods) != 1:
+            raise UnsupportedModelError(
+                f"ResidenceStep samples one nb.observe_stays, but found {len(likelihoods)}. "
+                "Put all the cells into one sample sheet."
+            )
+        self.stays, self._start = likelihoods[0].owner.op.stays, model.initial_point(0)
+        self.target = target = Target(model, likelihoods[0], self._start)
+        self.updates = {variable.name: "Hamiltonian, jumps" for variable in target.continuous}
+        self.updates |= {target.count: "jumps between modes"} if target.count else {}
+        self.n_labels = target.slots
+        super().__init__(self.choose(model, vars, [model[name] for name in self.updates]), model)
+        self._atlas: Atlas | None = None
+
+    @property
+    def atlas(self) -> Atlas:
+        if self._atlas is None:
+            self._atlas = Atlas(self.target, *self.target.read(self._start))
+        return self._atlas
+
+    def shared_memory(self, point: Point, seed: int) -> dict[str, Any]:
+        """The search runs here, so that the chains' processes need not each repeat it."""
+        return {"n_modes": sum(map(len, self.atlas.modes))}
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        atlas, target, memory = self.atlas, self.target, self.memory
+        before, (x, setting) = target.evaluations, target.read(point)
+        region = atlas.region(x, setting)
+        if region is None or ("step_size" not in memory and not self.given_start):
+            x, setting, region = self._dispersed()
+        normal = atlas.normal(region, setting.spread)
+        step_size = memory.setdefault("step_size", _FIRST_STEP_SIZE)
+        state, acceptance = self._glide(_State(x, setting, region, normal, np.nan), step_size)
+        if self.tune:
+            memory["tuned"] = tuned = memory.get("tuned", 0) + 1
+            memory["step_size"] *= np.exp((acceptance - self.target_accept) / (tuned + 3) ** 0.6)
+        rescaled, jumped = [], []
+        for _ in range(_RESCALINGS if len(setting.spread) else 0):
+            earlier, state = state, self._rescale(state)
+            rescaled.append(state is not earlier)
+        for entry in _JUMPS * [entry for entry, modes in enumerate(atlas.modes) if len(modes) > 1]:
+            earlier, state = state, self._jump(state, entry)
+            jumped.append(state is not earlier)
+        stats = {
+            "sweeps": target.evaluations - before,
+            "lp": state.density,
+            "acceptance_rate": acceptance,
+            "spread_acceptance": np.mean(rescaled or [False]),
+            "jump_acceptance": np.mean(jumped or [False]),
+            "step_size": step_size,
+        }
+        return target.point(state.x, state.setting), [stats]
+
+    def _dispersed(self) -> tuple[np.ndarray, Setting, Region]:
+        """A chain's start: any of the modes, and a point about it."""
+        atlas, rng = self.atlas, self.rng
+        region = tuple(int(rng.choice(len(chances), p=chances)) for chances in atlas.chances)
+        counts, spread = atlas.setting(region)
+        setting = Setting(counts, rng.normal(spread, atlas.spread_sd))
+        normal = atlas.normal(region, setting.spread)
+        x = normal.mean + normal.shift(rng.normal(0, 0.7, len(normal.mean)))
+        return x, setting, atlas.region(x, setting) or region
+
+    def _chosen(self, old: _State, new: _State, log_ratio: float) -> _State:
+        """A move is undone by the sketch of the region that it aimed for, so it must end there."""
+        accepted = -self.rng.standard_exponential() < log_ratio
+        return new if accepted and self.atlas.region(new.x, new.setting) == new.region else old
+
+    def _glide(self, state: _State, step_size: float) -> tuple[_State, float]:
+        """One Hamiltonian trajectory, with the sketch's precision as the mass."""
+        (x, setting, _, normal, _), rng = state, self.rng
+        leaps = min(_MOST_LEAPS, int(np.ceil(_PATH * rng.uniform(0.7, 1.3) / step_size)))
+        # Now and then a much shorter step frees a chain from a narrow place.
+        size = step_size * (rng.uniform(0.8, 1.2) if rng.random() < 0.9 else rng.uniform(0.1, 0.6))
+        density, gradient = self.target(x, setting)
+        state, force = state._replace(density=density), normal.slope(gradient)
+        momentum = rng.normal(size=len(x))
+        energy = momentum @ momentum / 2 - density
+        for _ in range(leaps):
+            momentum += size / 2 * force
+            x = x + size * normal.shift(momentum)
+            density, gradient = self.target(x, setting)
+            force = normal.slope(gradient)
+            momentum += size / 2 * force
+            if not np.abs(momentum).max() < 1e6 or density == -np.inf:
+                return state, 0.0
+        log_ratio = float(energy - momentum @ momentum / 2 + density)
+        new = state._replace(x=x, density=density)
+        return self._chosen(state, new, log_ratio), float(np.exp(min(0, log_ratio)))
+
+    def _carry(self, state: _State, setting: Setting, region: Region, log_odds: float) -> _State:
+        """Propose the same standard coordinates under another sketch (Green 2003).
+
+        ``log_odds`` is the log chance of proposing the way back, over that of the way there.
+        """
+        try:
+            normal = self.atlas.normal(region, setting.spread)
+        except np.linalg.LinAlgError:  # A spread so wide that rounding swamps the priors.
+            return state
+        x = normal.mean + normal.shift(state.normal.standard(state.x))
+        new = _State(x, setting, region, normal, self.target.density(x, setting))
+        log_ratio = new.density - state.density + normal.log_volume - state.normal.log_volume
+        return self._chosen(state, new, log_ratio + log_odds)
+
+    def _rescale(self, state: _State) -> _State:
+        """To a spread between cells that is drawn afresh."""
+        centre, scale = self.atlas.setting(state.region).spread, _WIDER * self.atlas.spread_sd
+        old, new = (
+            (state.setting.spread - centre) / scale,
+            student_t.draw(len(scale), _DEGREES, self.rng),
+        )
+        log_odds = student_t.log_density(old, _DEGREES) - student_t.log_density(new, _DEGREES)
+        setting = Setting(state.setting.counts, centre + scale * new)
+        return self._carry(state, setting, state.region, log_odds)
+
+    def _jump(self, state: _State, entry: int) -> _State:
+        """To another mode of one condition, which as a rule has another count."""
+        chances, old = self.atlas.chances[entry], state.region[entry]
+        others = np.where(np.arange(len(chances)) == old, 0, chances)
+        new = int(self.rng.choice(len(chances), p=others / others.sum()))
+        region = (*state.region[:entry], new, *state.region[entry + 1 :])
+        here, there = self.atlas.setting(state.region), self.atlas.setting(region)
+        setting = Setting(there.counts, state.setting.spread + there.spread - here.spread)
+        back, forth = (chances[i] * (1 - chances[i]) for i in (old, new))
+        return self._carry(state, setting, region, np.log(back / forth))
+
+    def monitored(self, aligned: xr.DataTree) -> dict[str, np.ndarray]:
+        return reported_chains(aligned["posterior"].to_dataset(), self.stays)
+
+    def agrees(self, aligned: xr.DataTree) -> bool:
+        return not unsettled_counts(aligned["posterior"].to_dataset(), self.stays)
+
+    def finish(self, aligned: xr.DataTree) -> xr.DataTree:
+        aligned["stays"] = self.stays.to_dataset()
+        return aligned
