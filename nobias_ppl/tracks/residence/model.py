@@ -14,15 +14,27 @@ from nobias_ppl.tracks.residence.likelihood import observe_spans
 from nobias_ppl.tracks.residence.stays import Stays
 
 MAX_CLASSES, MOST_CLASSES = 5, 10
-COST_OF_A_CLASS = 1.0
-BRIEFEST = 0.25
-"""The shortest time, in frame intervals. Under 1% of such stays leave a track of two points."""
-LEAST_RATIO = 2.0
-"""Of one class's time to that of the class before."""
+COST_OF_A_CLASS = 2.0
 _SCATTER = {"time": 0.15, "share": 0.2, "bleaching": 0.1}
 """The prior median of each logarithm's standard deviation between cells."""
 _SCATTER_SCALE = 0.7
 _MOST_DISORDER = 0.05
+
+
+class _AsVariance(pm.distributions.transforms.Transform):
+    """Samples a coefficient of variation by its square, in which the likelihood is near normal."""
+
+    name = "variance"
+    _SCALE = 20
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        return pt.log(pt.expm1(self._SCALE * value**2))
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        return pt.sqrt(pt.softplus(value) / self._SCALE)
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return -pt.softplus(-value) - pt.log(2 * self._SCALE * self.backward(value))
 
 
 def residence_model(stays: Stays, *, max_classes: int = MAX_CLASSES) -> pm.Model:
@@ -84,7 +96,7 @@ def observe_stays(
     if bleaching is None:
         bleaching = pm.LogNormal("bleaching", np.log(0.02), 2, **_along("light"))
     if bleaching_cv is None:
-        bleaching_cv = pm.LogNormal("bleaching_cv", np.log(0.3), 0.8)
+        bleaching_cv = pm.Weibull("bleaching_cv", 2, 0.6, default_transform=_AsVariance())
     if earlier_light is None:
         earlier_light = pm.math.sigmoid(pm.Normal("earlier_light_logit", -3, 2.5))
     n_classes = pt.broadcast_to(pt.as_tensor(n_classes).astype("int64"), shape[:1])
@@ -120,13 +132,19 @@ def _data(name: str, values: np.ndarray, *dims: str) -> Any:
 
 
 def _default_log_times(stays: Stays) -> Any:
-    """Each time exceeds its least value, which the one before sets, by a free factor."""
-    intervals = stays.cells.groupby("condition")["frame_interval"].min()[stays.conditions]
-    briefest = _data("briefest_time", BRIEFEST * intervals.to_numpy(), "condition")
-    # Under this transform the log times are nearly linear in what is sampled.
-    softplus, along = pm.distributions.transforms.log_exp_m1, _along("condition", "slot")
-    excess = pm.Gamma("log_time_excess", 2, 0.8, default_transform=softplus, **along)
-    return pt.log(briefest / LEAST_RATIO)[:, None] + pt.cumsum(np.log(LEAST_RATIO) + excess, axis=1)
+    """The first time is a factor above that of the shortest track, and each next above the last.
+
+    The priors fall steeply on the left and slowly on the right. They all but exclude a class that
+    is too brief to show, or too near another to be told from it.
+    """
+    shortest = stays.cells["frame_interval"] * (stays.cells["min_points"] - 1)
+    shortest = shortest.groupby(stays.cells["condition"]).min()[stays.conditions]
+    shortest = _data("shortest_track", shortest.to_numpy(), "condition")
+    along = _along("condition", "slot")
+    is_first = np.arange(along["shape"][1]) == 0
+    edge, blur = np.where(is_first, 0.0, 1.2), np.where(is_first, 0.6, 0.4)
+    factor = pm.ExGaussian("log_time_factor", edge, blur, nu=2.5, **along)
+    return pt.log(shortest)[:, None] + pt.cumsum(factor, axis=1)
 
 
 def _require_order(log_time: Any) -> None:

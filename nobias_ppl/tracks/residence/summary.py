@@ -52,7 +52,9 @@ def residence_summary(idata: xr.DataTree) -> dict[str, Any]:
             **{name: float(attrs[name]) for name in ("max_rhat", "min_ess_bulk")},
             "sweeps": int(attrs["sweeps"]),
             "sampling_seconds": float(attrs["sampling_seconds"]),
-            "unsettled": [] if attrs["converged"] else _unsettled(posterior, stays),
+            "unsettled": []
+            if attrs["converged"]
+            else _unsettled(posterior, stays) or [attrs["slowest_quantity"]],
         },
     }
     warnings = [*stays.warnings, *_warnings(summary, posterior.sizes["slot"])]

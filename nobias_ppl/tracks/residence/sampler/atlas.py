@@ -25,6 +25,7 @@ _SAME = 0.25
 """Modes are one if their log times are all as close as this."""
 _BEYOND, _NEW_WEIGHT, _PLACING_SD = np.log(4), np.log(0.2), 0.2
 _ROUNDS, _SETTLED, _FURTHEST = 3, 0.5, 1.5
+_PROBE = 3.0  # standard deviations
 _MOST_STORED = 64
 
 
@@ -48,7 +49,7 @@ class Atlas:
 
     def __init__(self, target: Target, x: np.ndarray, setting: Setting) -> None:
         self._target, self._first_spread = target, setting.spread
-        guess = Normal(x, np.asfortranarray(10 * np.eye(len(x))))
+        guess = Normal.round(x, 0.1)
         best = self._mode(climb(partial(target, setting=setting), guess)[0], setting)
         entries = range(len(setting.counts))
         for entry in entries:
@@ -71,6 +72,7 @@ class Atlas:
             for entry, modes in enumerate(self.modes)
         ]
         self._sketches: dict[Region, Sketch] = {}
+        self._skews: dict[Region, np.ndarray] = {}
 
     def setting(self, region: Region) -> Setting:
         """The region's counts, and its most probable spread."""
@@ -99,6 +101,20 @@ class Atlas:
             parts = [self.modes[entry][i].sketch for entry, i in enumerate(region) if i]
             self._sketches[region] = self.best.sketch.plus(parts)
         return self._sketches[region].given(self._target.scales(spread))
+
+    def skews(self, region: Region) -> np.ndarray:
+        """For each entry of the vector, a chance that grows with its departure from the sketch."""
+        if region not in self._skews:
+            setting, target = self.setting(region), self._target
+            normal = self.normal(region, setting.spread)
+            top, misses = target.density(normal.mean, setting), np.zeros(len(normal.mean))
+            for index in range(len(target.scales(setting.spread)), len(misses)):
+                ends = normal.mean + np.outer([-_PROBE, _PROBE], normal.along(index))
+                drops = top - np.array([target.density(x, setting) for x in ends])
+                ratios = np.clip(drops / (_PROBE**2 / 2), 0.1, 10)
+                misses[index] = 0.01 + (np.log(ratios) ** 2).sum()
+            self._skews[region] = misses / (misses.sum() or 1)
+        return self._skews[region]
 
     def _log_leaving(self, x: np.ndarray, setting: Setting, entry: int) -> np.ndarray:
         """(classes,) averaged over the entry's cells."""
@@ -208,7 +224,7 @@ class Atlas:
             return -(miss**2) / 2, miss / _PLACING_SD
 
         density = partial(target, setting=after, likelihood=stand_in)
-        return climb(density, Normal(x, np.asfortranarray(np.eye(len(x)) / _PLACING_SD)), 25)[0]
+        return climb(density, Normal.round(x, _PLACING_SD), 25)[0]
 
 
 def _evidence(mode: Mode) -> float:

@@ -5,10 +5,10 @@ their product, so one quadratic in the offsets serves all standard deviations.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, cho_solve, cholesky
+from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 
 type Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -20,10 +20,15 @@ _NUDGE = 1e-5
 
 
 class Normal(NamedTuple):
-    """``factor`` is the lower Cholesky factor of the precision."""
+    """``factor`` is the Cholesky factor of the ``live`` entries' precision. The rest have 1."""
 
     mean: np.ndarray
+    live: np.ndarray
     factor: np.ndarray
+
+    @classmethod
+    def round(cls, mean: np.ndarray, sd: float) -> "Normal":
+        return cls(mean, np.arange(len(mean)), np.eye(len(mean), order="F") / sd)
 
     @property
     def log_volume(self) -> float:
@@ -31,56 +36,77 @@ class Normal(NamedTuple):
 
     def shift(self, standard: np.ndarray) -> np.ndarray:
         """From standard normal coordinates to a distance from the mean."""
-        return blas.dtrsv(self.factor, standard, lower=1, trans=1)
+        return self._applied(blas.dtrsv, standard, trans=1)
 
     def standard(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.mean) @ self.factor
+        return self._applied(blas.dtrmv, x - self.mean, trans=1)
 
     def slope(self, gradient: np.ndarray) -> np.ndarray:
         """A gradient in the standard coordinates."""
-        return blas.dtrsv(self.factor, gradient, lower=1)
+        return self._applied(blas.dtrsv, gradient, trans=0)
+
+    def along(self, index: int) -> np.ndarray:
+        """The shift of one standard deviation in an entry, with the others at their regression."""
+        standard = self.slope(1.0 * (np.arange(len(self.mean)) == index))
+        return self.shift(standard / np.linalg.norm(standard))
+
+    def _applied(self, routine: Any, vector: np.ndarray, trans: int) -> np.ndarray:
+        result = vector.copy()
+        result[self.live] = routine(self.factor, vector[self.live], lower=1, trans=trans)
+        return result
 
 
 class Sketch(NamedTuple):
     """The log density is about ``pull @ y - y @ curvature @ y / 2``, plus the scores' prior.
 
-    Here y is the vector with its first entries, the scores, turned into offsets.
+    Here y has the ``live`` entries of the vector, with the scores among them turned into offsets.
+    The other entries are the scores of idle slots, which the likelihood does not see.
     """
 
+    live: np.ndarray
     curvature: np.ndarray
     pull: np.ndarray
 
     @classmethod
     def at(cls, density: Density, mode: np.ndarray, scales: np.ndarray) -> "Sketch":
         """From the curvature at a mode, with ``scales`` the scores' standard deviations."""
-        slopes = [density(mode + nudge)[1] for nudge in _NUDGE * np.eye(len(mode))]
-        precision = (density(mode)[1] - np.array(slopes)) / _NUDGE
-        is_score = np.arange(len(mode)) < len(scales)
-        least = np.where(is_score, 1, _LEAST_PRECISION)
+        is_score, centre = np.arange(len(mode)) < len(scales), density(mode)[1]
+        live = np.flatnonzero(~is_score | (centre != -mode))
+        nudges = _NUDGE * np.eye(len(mode))[live]
+        precision = np.array([centre - density(mode + x)[1] for x in nudges])[:, live] / _NUDGE
+        least = np.where(is_score[live], 1, _LEAST_PRECISION)
         curvature = _positive((precision + precision.T) / 2 - np.diag(least))
-        pull = curvature @ mode + least * mode
-        curvature += np.diag(least * ~is_score)
-        scale = _padded(scales, len(mode))
-        return cls(curvature / np.outer(scale, scale), pull / scale)
+        pull = curvature @ mode[live] + least * mode[live]
+        curvature += np.diag(least * ~is_score[live])
+        scale = _live_scales(live, scales)
+        return cls(live, curvature / np.outer(scale, scale), pull / scale)
 
     def plus(self, parts: list["Sketch"]) -> "Sketch":
         """With all the changes that ``parts`` make, each to its own factor of the density."""
         if len(parts) < 2:
             return parts[0] if parts else self
-        curvature = self.curvature + sum(part.curvature - self.curvature for part in parts)
-        pull = self.pull + sum(part.pull - self.pull for part in parts)
-        return Sketch(_positive(curvature) + 1e-3 * np.eye(len(pull)), pull)
+        live = np.unique(np.concatenate([part.live for part in (self, *parts)]))
+        curvature, pull = np.zeros((len(live), len(live))), np.zeros(len(live))
+        for part, times in ((self, 1 - len(parts)), *((part, 1) for part in parts)):
+            index = np.searchsorted(live, part.live)
+            curvature[np.ix_(index, index)] += times * part.curvature
+            pull[index] += times * part.pull
+        return Sketch(live, _positive(curvature) + _LEAST_PRECISION * np.eye(len(live)), pull)
 
     def given(self, scales: np.ndarray) -> Normal:
-        scale = _padded(scales, len(self.pull))
+        scale = _live_scales(self.live, scales)
         precision = self.curvature * scale * scale[:, None]
-        precision[np.diag_indices(len(scales))] += 1
-        factor = cholesky(precision.T, lower=True, overwrite_a=True, check_finite=False)
-        return Normal(cho_solve((factor, True), scale * self.pull, check_finite=False), factor)
+        precision[np.diag_indices(np.searchsorted(self.live, len(scales)))] += 1
+        factor, failed = lapack.dpotrf(precision.T, lower=1, overwrite_a=1)
+        if failed:
+            raise np.linalg.LinAlgError("The spread is so wide that rounding swamps the priors.")
+        mean = np.zeros(len(scales) + np.count_nonzero(self.live >= len(scales)))
+        mean[self.live] = lapack.dpotrs(factor, scale * self.pull, lower=1)[0]
+        return Normal(mean, self.live, factor)
 
 
-def _padded(scales: np.ndarray, length: int) -> np.ndarray:
-    return np.append(scales, np.ones(length - len(scales)))
+def _live_scales(live: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    return np.append(scales, 1.0)[np.minimum(live, len(scales))]
 
 
 def _positive(matrix: np.ndarray) -> np.ndarray:

@@ -9,15 +9,17 @@ import xarray as xr
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference import student_t
 from nobias_ppl.inference.block_step import BlockStep
-from nobias_ppl.inference.model_graph import Point
+from nobias_ppl.inference.model_graph import Point, slice_sample
 from nobias_ppl.tracks.residence.classes import reported_chains, unsettled_counts
 from nobias_ppl.tracks.residence.likelihood import SpansRV
 from nobias_ppl.tracks.residence.sampler.atlas import Atlas, Region
 from nobias_ppl.tracks.residence.sampler.sketch import Normal
 from nobias_ppl.tracks.residence.sampler.target import Setting, Target
 
-_FIRST_STEP_SIZE, _PATH, _MOST_LEAPS = 0.4, 1.4, 40
-_JUMPS, _RESCALINGS = 1, 2
+_FIRST_STEP_SIZE, _PATH, _MOST_LEAPS, _CAUTION = 0.4, 1.4, 40, 0.6
+_SLICES, _LATE_SLICES = 1, 3
+"""A run that outlasts its first check has tails that trajectories reach too seldom."""
+_SLICE_WIDTH, _RESCALINGS = 10.0, 2
 _DEGREES, _WIDER = 5.0, 1.1
 """The proposal for the spread is a Student-t, a little wider than its posterior."""
 
@@ -40,6 +42,7 @@ class ResidenceStep(BlockStep):
     name = "residence"
     kind = "residence"
     label_dims = ("slot",)
+    unmonitored = ("bleaching_score",)
     default_tune_steps = 60
     max_draws = 4000
     seconds_per_draw = 0.005
@@ -86,15 +89,20 @@ class ResidenceStep(BlockStep):
             x, setting, region = self._dispersed()
         normal = atlas.normal(region, setting.spread)
         step_size = memory.setdefault("step_size", _FIRST_STEP_SIZE)
+        # The size is tuned in the best mode. One with a spare class is further from normal.
+        step_size *= _CAUTION if any(region) else 1
         state, acceptance = self._glide(_State(x, setting, region, normal, np.nan), step_size)
-        if self.tune:
+        if self.tune and not any(region):
             memory["tuned"] = tuned = memory.get("tuned", 0) + 1
             memory["step_size"] *= np.exp((acceptance - self.target_accept) / (tuned + 3) ** 0.6)
+        memory["draws"] = memory.get("draws", 0) + (not self.tune)
+        for _ in range(_SLICES if memory["draws"] <= self.first_draws else _LATE_SLICES):
+            state = self._slice(state)
         rescaled, jumped = [], []
         for _ in range(_RESCALINGS if len(setting.spread) else 0):
             earlier, state = state, self._rescale(state)
             rescaled.append(state is not earlier)
-        for entry in _JUMPS * [entry for entry, modes in enumerate(atlas.modes) if len(modes) > 1]:
+        for entry in [entry for entry, modes in enumerate(atlas.modes) if len(modes) > 1]:
             earlier, state = state, self._jump(state, entry)
             jumped.append(state is not earlier)
         stats = {
@@ -144,6 +152,25 @@ class ResidenceStep(BlockStep):
         new = state._replace(x=x, density=density)
         return self._chosen(state, new, log_ratio), float(np.exp(min(0, log_ratio)))
 
+    def _slice(self, state: _State) -> _State:
+        """Along one variable. A long tail or a steep wall, which stalls a trajectory, cannot."""
+        if not (chances := self.atlas.skews(state.region)).any():
+            return state
+        index = self.rng.choice(len(chances), p=chances)
+        # Where the likelihood is flat, as for a hidden time, the others should not follow.
+        alone = self.rng.random() < 0.5
+        direction = 1.0 * (np.arange(len(chances)) == index) if alone else state.normal.along(index)
+        known = {0.0: state.density}
+
+        def density(distance: float) -> float:
+            if distance not in known:
+                known[distance] = self.target.density(state.x + distance * direction, state.setting)
+            return known[distance]
+
+        found = slice_sample(density, 0.0, self.rng, _SLICE_WIDTH)
+        new = state._replace(x=state.x + found * direction, density=known[found])
+        return self._chosen(state, new, np.inf)
+
     def _carry(self, state: _State, setting: Setting, region: Region, log_odds: float) -> _State:
         """Propose the same standard coordinates under another sketch (Green 2003).
 
@@ -151,7 +178,7 @@ class ResidenceStep(BlockStep):
         """
         try:
             normal = self.atlas.normal(region, setting.spread)
-        except np.linalg.LinAlgError:  # A spread so wide that rounding swamps the priors.
+        except np.linalg.LinAlgError:
             return state
         x = normal.mean + normal.shift(state.normal.standard(state.x))
         new = _State(x, setting, region, normal, self.target.density(x, setting))
