@@ -43,15 +43,27 @@ class Classes(NamedTuple):
         return self.counts == self.n_classes
 
 
+def chains_of(posterior: xr.Dataset, name: str) -> np.ndarray:
+    """(chain, draw, ...) at its full shape, as a user's prior may be one for all conditions."""
+    values, full = posterior[name].data, posterior["share_of_events"].shape
+    lights = values.shape[2:] or (1,)
+    shape = {"n_classes": full[2:3], "residence_time": full[2:], "bleaching": lights}.get(name)
+    if shape is None:
+        return values
+    values = np.expand_dims(values, tuple(range(2, 4 + len(shape) - values.ndim)))
+    return np.broadcast_to(values, (*full[:2], *shape))
+
+
 def condition_classes(posterior: xr.Dataset, stays: Stays) -> list[Classes]:
-    bleaching = posterior["bleaching"].data.mean(axis=(0, 1))[stays.cells["light"]]
+    hazards = chains_of(posterior, "bleaching").mean(axis=(0, 1))
+    bleaching = hazards.take(stays.cells["light"], mode="clip")
     # How long each cell's tracks could last, if no molecule left.
     horizon = stays.cells["frame_interval"] * np.minimum(1 / bleaching, stays.cells["n_frames"])
     names = ("n_classes", "residence_time", "share_of_events", "share_of_bound")
     found = []
     for index, name in enumerate(stays.conditions):
         counts, *classes, mean_time = (
-            np.concatenate(posterior[key].data[:, :, index])
+            np.concatenate(chains_of(posterior, key)[:, :, index])
             for key in (*names, "mean_residence_time")
         )
         count, cells = most_probable(counts), stays.condition_of_cell == index
@@ -74,13 +86,15 @@ def estimate_of(draws: np.ndarray, geometric: bool = False) -> dict[str, Any]:
 
 def reported_chains(posterior: xr.Dataset, stays: Stays) -> dict[str, np.ndarray]:
     """(chain, draw, ...) each condition's classes at its count, and what needs no count."""
-    found = {"bleaching_per_frame": posterior["bleaching"].data}
+    found = {"bleaching_per_frame": chains_of(posterior, "bleaching")}
     for index, condition in enumerate(stays.conditions):
-        counts = posterior["n_classes"].data[..., index]
+        counts = chains_of(posterior, "n_classes")[..., index]
         count = most_probable(counts)
         chains, draws = draws_where(counts == count)
         for name in ("residence_time", "share_of_events", "share_of_bound"):
-            found[f"{name} of {condition}"] = posterior[name].data[chains, draws, index, :count]
+            found[f"{name} of {condition}"] = chains_of(posterior, name)[
+                chains, draws, index, :count
+            ]
         name = "mean_residence_time"
         found[f"{name} of {condition}"] = posterior[name].data[..., index]
     return found
@@ -88,7 +102,7 @@ def reported_chains(posterior: xr.Dataset, stays: Stays) -> dict[str, np.ndarray
 
 def unsettled_counts(posterior: xr.Dataset, stays: Stays) -> list[str]:
     """The names of the counts on whose probability the chains disagree."""
-    counts = np.moveaxis(posterior["n_classes"].data, 2, 0)
+    counts = np.moveaxis(chains_of(posterior, "n_classes"), 2, 0)
     if (n_chains := counts.shape[1]) == 1:
         return []
     return [

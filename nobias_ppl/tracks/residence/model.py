@@ -1,5 +1,6 @@
 """The PyMC model of residence times. docs/residence.md gives the reason for each prior."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,8 @@ def observe_stays(
     """
     if not 1 <= max_classes <= MOST_CLASSES:
         raise InputError(f"--max-classes is {max_classes}: it must be from 1 to {MOST_CLASSES}.")
+    given = {"n_classes": n_classes, "residence_time": residence_time, "bleaching": bleaching}
+    _refuse_namesakes(given | {"bleaching_cv": bleaching_cv})
     cells, condition = stays.cells, stays.condition_of_cell
     lengths = {"slot": max_classes, "cell": len(cells), "light": cells["light"].nunique()}
     coords = {"condition": stays.conditions} | {k: np.arange(n) for k, n in lengths.items()}
@@ -147,6 +150,15 @@ def _default_log_times(stays: Stays) -> Any:
     return pt.log(shortest)[:, None] + pt.cumsum(factor, axis=1)
 
 
+def _refuse_namesakes(given: dict[str, Any]) -> None:
+    """Summaries read these names, so a variable that has one must be that very quantity."""
+    known = pm.modelcontext(None).named_vars
+    for name in (*given, "share_of_events", "share_of_bound", "mean_residence_time"):
+        if name in known and known[name] is not given.get(name):
+            remedy = f"Pass it as {name}=, or rename it" if name in given else "Rename it"
+            raise UnsupportedModelError(f"observe_stays reports '{name}' itself. {remedy}.")
+
+
 def _require_order(log_time: Any) -> None:
     """Each count would otherwise have a mode for every order, and the chains would weigh one."""
     draws = pm.draw(log_time, 200, random_seed=0, mode="FAST_COMPILE")
@@ -198,15 +210,13 @@ def _scatter(
     return (design * sd[of_unit]) @ pm.Normal(f"{name}_score", **_along(unit, *dims))
 
 
-def scaled_scores(model: pm.Model) -> dict[Any, Any]:
-    """Each variable of standard scores, with the standard deviations that turn them to offsets."""
+def scaled_scores(model: pm.Model) -> dict[Any, tuple[Any, np.ndarray]]:
+    """For each variable of standard scores, its standard deviations and each entry's among them."""
     found = {}
     for name in _SCATTER:
         if (score := model.named_vars.get(f"{name}_score")) in model.free_RVs:
-            sd = model[f"{name}_sd"] * np.ones(len(model.coords[f"{name}_level"]))
-            found[score] = pt.repeat(
-                sd[model[f"{name}_level_of_unit"]], np.prod(score.type.shape[1:], dtype=int)
-            )
+            level = model[f"{name}_level_of_unit"].get_value().astype(int)
+            found[score] = model[f"{name}_sd"], level.repeat(math.prod(score.type.shape[1:]))
     return found
 
 

@@ -11,6 +11,7 @@ from nobias_ppl.inference.diagnostics import diagnose
 from nobias_ppl.tracks.residence.checks import MISFIT_BELOW
 from nobias_ppl.tracks.residence.classes import (
     Classes,
+    chains_of,
     condition_classes,
     estimate_of,
     reported_chains,
@@ -33,7 +34,7 @@ def residence_summary(idata: xr.DataTree) -> dict[str, Any]:
         raise InputError("This is not a fit of residence times by nb.fit_residence or nb.sample.")
     stays, posterior = Stays.from_dataset(idata["stays"]), idata["posterior"].to_dataset()
     conditions, attrs = condition_classes(posterior, stays), idata.attrs
-    bleaching = np.concatenate(posterior["bleaching"].data)
+    bleaching = np.concatenate(chains_of(posterior, "bleaching"))
     cells = stays.cells.assign(n_bound=stays.tracks.groupby("cell")["bound"].sum())
     checks = idata["checks"].to_dataset() if "checks" in idata.children else None
     summary = {

@@ -10,6 +10,7 @@ from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.sampling import sample
 from nobias_ppl.tracks.residence.model import observe_stays, residence_model
 from nobias_ppl.tracks.residence.sampler.step import ResidenceStep
+from nobias_ppl.tracks.residence.summary import residence_summary
 from tests.tracks.residence.experiments import simulated_stays
 from tests.tracks.small import Z_LIMIT, weighted_mean, z_score
 
@@ -84,9 +85,23 @@ def test_the_posterior_matches_importance_sampling(step):
             assert abs(z_score(feature(chains), *expected)) < Z_LIMIT, name
 
 
+def test_a_users_own_scalar_priors_are_summarised(step):
+    with pm.Model(), pytensor.config.change_flags(mode="FAST_COMPILE"):
+        count, bleaching = pm.DiscreteUniform("n_classes", 1, 1), pm.Beta("bleaching", 200, 800)
+        fixed = dict.fromkeys(("time_sd", "share_sd", "bleaching_sd", "bleaching_cv"), 0.1)
+        observe_stays(step.stays, max_classes=1, n_classes=count, bleaching=bleaching, **fixed)
+        idata = sample(5, tune=0, chains=1, random_seed=0, progressbar=False)
+    summary = residence_summary(idata)
+    assert summary["conditions"]["WT"]["n_classes_posterior"] == {"1": 1.0}
+    assert summary["bleaching_per_frame"]["lower"] > 0.04  # the data alone say 0.02
+    assert not summary["converged"] and summary["diagnostics"]["unsettled"]
+
+
 def test_models_that_the_step_would_get_wrong_are_refused(step):
     with pm.Model(), pytest.raises(UnsupportedModelError, match="does not order the classes"):
         observe_stays(step.stays, max_classes=2, residence_time=pm.LogNormal("t", 1, 2, shape=2))
+    with pm.Model(), pytest.raises(UnsupportedModelError, match="Pass it as bleaching="):
+        observe_stays(step.stays, bleaching=2 * pm.Beta("bleaching", 1, 9))
     with pm.Model(), pytensor.config.change_flags(mode="FAST_COMPILE"):
         observe_stays(step.stays, max_classes=2, n_classes=1 + pm.Bernoulli("extra", 0.5))
         with pytest.raises(UnsupportedModelError, match="computed from 'extra'"):

@@ -49,15 +49,12 @@ class Atlas:
 
     def __init__(self, target: Target, x: np.ndarray, setting: Setting) -> None:
         self._target, self._first_spread = target, setting.spread
-        guess = Normal.round(x, 0.1)
-        best = self._mode(climb(partial(target, setting=setting), guess)[0], setting)
+        best = self._best_common_count(x, setting)
         entries = range(len(setting.counts))
-        for entry in entries:
-            best = max([best, *self._beyond(best, entry, 1, 0)], key=_evidence)
         found: dict[int, list[Mode]] = {}
         while waiting := [entry for entry in entries if entry not in found]:
             entry = waiting[0]
-            found[entry] = [m for way in (1, -1) for m in self._beyond(best, entry, way, _GO_ON)]
+            found[entry] = [m for way in (1, -1) for m in self._beyond(best, entry, way)]
             other = max(found[entry], key=_evidence, default=best)
             if other.log_evidence > best.log_evidence + _BETTER:
                 best, found = other, {}
@@ -121,6 +118,23 @@ class Atlas:
         cells = self._target.cells_of[entry]
         return self._target.parameters(x, setting)[cells, : setting.counts[entry]].mean(axis=0)
 
+    def _best_common_count(self, x: np.ndarray, first: Setting) -> Mode:
+        """The start of the search, for which all conditions gain classes together.
+
+        Uneven bleaching can stand in for a class that they all lack, and then none gains alone.
+        """
+        target, best = self._target, None
+        for extra in range(target.slots if first.counts else 1):
+            setting = Setting(tuple(count + extra for count in first.counts), first.spread)
+            if best is None or target.allows(x, setting):
+                peak = climb(partial(target, setting=setting), Normal.round(x, 0.1))[0]
+                mode = self._mode(peak, setting)
+                if best is not None and mode.log_evidence < best.log_evidence:
+                    break
+                best = mode
+        assert best is not None
+        return best
+
     def _log_evidence(self, sketch: Sketch, setting: Setting) -> float:
         """Laplace's approximation, given the spread."""
         normal = sketch.given(self._target.scales(setting.spread))
@@ -161,13 +175,13 @@ class Atlas:
         ]
         return _SETTLED / np.sqrt(np.maximum(drops, _SETTLED**2))
 
-    def _beyond(self, best: Mode, entry: int, way: int, margin: float) -> list[Mode]:
-        """The modes with ever more classes or ever fewer, until a count is ``margin`` too poor."""
+    def _beyond(self, best: Mode, entry: int, way: int) -> list[Mode]:
+        """The modes with ever more classes or ever fewer, until a count is too poor."""
         found, last, top = [], best, best.log_evidence
         while level := self._neighbours(last, entry, way):
             found += level
             last = max(level, key=_evidence)
-            if last.log_evidence < top - margin:
+            if last.log_evidence < top - _GO_ON:
                 break
             top = max(top, last.log_evidence)
         return found

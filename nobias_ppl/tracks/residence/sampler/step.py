@@ -16,10 +16,12 @@ from nobias_ppl.tracks.residence.sampler.atlas import Atlas, Region
 from nobias_ppl.tracks.residence.sampler.sketch import Normal
 from nobias_ppl.tracks.residence.sampler.target import Setting, Target
 
-_FIRST_STEP_SIZE, _PATH, _MOST_LEAPS, _CAUTION = 0.4, 1.4, 40, 0.6
+_FIRST_STEP_SIZE, _PATH, _MOST_LEAPS = 0.4, 1.4, 40
 _SLICES, _LATE_SLICES = 1, 3
 """A run that outlasts its first check has tails that trajectories reach too seldom."""
 _SLICE_WIDTH, _RESCALINGS = 10.0, 2
+_PATIENCE = 8
+"""Draws of the warm-up without a jump or a new spread, after which a chain starts again."""
 _DEGREES, _WIDER = 5.0, 1.1
 """The proposal for the spread is a Student-t, a little wider than its posterior."""
 
@@ -56,7 +58,7 @@ class ResidenceStep(BlockStep):
     }
 
     def __init__(self, vars: Any = None, *, model: pm.Model | None = None) -> None:
-        model = pm.modelcontext(model)
+        self.model = model = pm.modelcontext(model)
         likelihoods = [v for v in model.observed_RVs if isinstance(v.owner.op, SpansRV)]
         if len(likelihoods) != 1:
             raise UnsupportedModelError(
@@ -85,12 +87,13 @@ class ResidenceStep(BlockStep):
         atlas, target, memory = self.atlas, self.target, self.memory
         before, (x, setting) = target.evaluations, target.read(point)
         region = atlas.region(x, setting)
-        if region is None or ("step_size" not in memory and not self.given_start):
+        is_new = "step_size" not in memory and not self.given_start
+        # A start in a minor mode can lead to a corner that no sketch describes.
+        if region is None or is_new or (self.tune and memory.get("stalled", 0) > _PATIENCE):
+            memory["stalled"] = 0
             x, setting, region = self._dispersed()
         normal = atlas.normal(region, setting.spread)
         step_size = memory.setdefault("step_size", _FIRST_STEP_SIZE)
-        # The size is tuned in the best mode. One with a spare class is further from normal.
-        step_size *= _CAUTION if any(region) else 1
         state, acceptance = self._glide(_State(x, setting, region, normal, np.nan), step_size)
         if self.tune and not any(region):
             memory["tuned"] = tuned = memory.get("tuned", 0) + 1
@@ -105,6 +108,9 @@ class ResidenceStep(BlockStep):
         for entry in [entry for entry, modes in enumerate(atlas.modes) if len(modes) > 1]:
             earlier, state = state, self._jump(state, entry)
             jumped.append(state is not earlier)
+        memory["stalled"] = (
+            0 if any(rescaled + jumped) or not any(state.region) else memory.get("stalled", 0) + 1
+        )
         stats = {
             "sweeps": target.evaluations - before,
             "lp": state.density,
@@ -134,8 +140,10 @@ class ResidenceStep(BlockStep):
         """One Hamiltonian trajectory, with the sketch's precision as the mass."""
         (x, setting, _, normal, _), rng = state, self.rng
         leaps = min(_MOST_LEAPS, int(np.ceil(_PATH * rng.uniform(0.7, 1.3) / step_size)))
-        # Now and then a much shorter step frees a chain from a narrow place.
-        size = step_size * (rng.uniform(0.8, 1.2) if rng.random() < 0.9 else rng.uniform(0.1, 0.6))
+        size = step_size * rng.uniform(0.8, 1.2)
+        # Shorter steps free a chain from a narrow place, and a mode with a spare class has many.
+        if any(state.region) or rng.random() < 0.1:
+            leaps, size = 2 * leaps, size * np.exp(rng.uniform(-2.5, -0.3))
         density, gradient = self.target(x, setting)
         state, force = state._replace(density=density), normal.slope(gradient)
         momentum = rng.normal(size=len(x))

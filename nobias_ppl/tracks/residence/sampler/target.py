@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
 from nobias_ppl.errors import UnsupportedModelError
@@ -44,15 +43,15 @@ class Target:
         self.slots = (parameters.type.shape[1] - 2) // 3
         counts, continuous = _variables(model, n_classes, parameters)
         scores = scaled_scores(model)
-        scales = pt.concatenate([pt.zeros(0), *scores.values()])
-        spreads = value_parents(model, [scales])
+        scales, self._levels = ([pair[i] for pair in scores.values()] for i in (0, 1))
+        spreads = value_parents(model, scales)
         if foreign := [v.name for v in spreads if v not in continuous]:
             raise UnsupportedModelError(
                 f"{foreign} set the spread between cells, but are discrete. Make them continuous."
             )
         moved = [*scores, *(v for v in continuous if v not in (*scores, *spreads))]
         self.continuous = [*moved, *spreads]
-        self._scales = ModelFactors(model, [], outputs=[scales], mode="FAST_COMPILE")
+        self._scales = ModelFactors(model, [], outputs=scales, mode="FAST_COMPILE")
         self.count: str | None = counts[0].name if counts else None
         self._factors = ModelFactors(
             model,
@@ -117,7 +116,10 @@ class Target:
     def scales(self, spread: np.ndarray) -> np.ndarray:
         """The standard deviation that goes with each score."""
         setting = Setting((1,) * len(self.cells_of), spread)
-        return self._scales(self.point(np.zeros(self._n_moved), setting))[1][0]
+        sds = self._scales(self.point(np.zeros(self._n_moved), setting))[1]
+        # One standard deviation may serve every level.
+        pairs = zip(sds, self._levels, strict=True)
+        return np.concatenate([[], *(np.take(sd, level, mode="clip") for sd, level in pairs)])
 
     def parameters(self, x: np.ndarray, setting: Setting) -> np.ndarray:
         """(cells, 3 slots + 2) what the kernel gets."""
