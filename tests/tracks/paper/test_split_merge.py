@@ -11,6 +11,7 @@ from nobias_ppl.tracks.paper.kernels.gaussian_hmm import Labelling, pack_steps
 from nobias_ppl.tracks.paper.kernels.hdp import Concentrations
 from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
 from nobias_ppl.tracks.paper.likelihood import draw_path
+from nobias_ppl.tracks.paper.sampler.seeds import elongated_tracks
 from samplers.hdp_hmm_crossing import close_states, sample_from_both_ends
 from tests.tracks.small import Z_LIMIT, chain_error, z_score
 
@@ -24,6 +25,7 @@ PRIOR = NormalInverseWishart(
     np.array([3.0, 6, 2, 4]),
 )
 FIXED = NormalInverseWishart(np.empty(0), np.empty((0, 0, 0)), np.empty(0))
+SEEDS = elongated_tracks(np.random.default_rng(0).normal(0.3, 1, (12, DIMS)), STARTS)
 
 
 def joint_draws(n, rng):
@@ -63,11 +65,11 @@ def features(state, labelling):
     ]
 
 
-def worst_drift(prior, hyper, n=2000):
+def worst_drift(prior, hyper, seeds=SEEDS[:0], n=2000):
     """The largest standardised mean change that the moves make to any feature of an exact draw."""
     rng, changes = np.random.default_rng(0), []
     for state, labelling, data in joint_draws(n, rng):
-        moved = split_and_merge(rng, data, state, hyper, prior, labelling, 60)
+        moved = split_and_merge(rng, data, state, hyper, prior, labelling, 60, seeds)
         changes.append(np.subtract(features(*moved[:2]), features(state, labelling), dtype=float))
     changes = np.array(changes)
     assert changes[:, :L].any(axis=1).mean() > 0.25, "the count must change often"
@@ -77,6 +79,29 @@ def worst_drift(prior, hyper, n=2000):
 @pytest.mark.parametrize("prior", [PRIOR, FIXED], ids=["conjugate", "fixed emissions"])
 def test_an_exact_draw_stays_an_exact_draw(prior):
     assert worst_drift(prior, HYPER) < Z_LIMIT
+
+
+def test_an_exact_draw_stays_one_under_births_and_deaths():
+    assert worst_drift(PRIOR, HYPER, SEEDS) < Z_LIMIT
+
+
+def test_a_link_that_hops_between_two_spots_is_given_its_state():
+    rng = np.random.default_rng(0)
+    paths = list(rng.normal(size=(300, 11, 2)).cumsum(axis=1))
+    for index in range(3):
+        paths[index] = np.outer(np.arange(16) % 2, [1.2, 1.2]) + rng.normal(0, 0.02, (16, 2))
+    steps = np.concatenate([np.diff(path, axis=0) for path in paths])
+    starts = np.cumsum([0, *(len(path) - 1 for path in paths)])
+    data, seeds = pack_steps(steps, starts), elongated_tracks(steps, starts)
+    assert seeds[:3, -1, -1].tolist() == [15, 15, 15]
+    hyper = HYPER._replace(weights=1e-4)
+    prior = PRIOR._replace(df=np.full(L, 2.0), scale=np.tile(0.1 * np.eye(2), (L, 1, 1)))
+    rows, counts = np.eye(L)[[0] * (L + 1)], np.zeros((L + 1, L))
+    counts[[0, L], 0] = len(steps) - len(paths), len(paths)
+    state = Parameters(rows[0].copy(), rows, np.zeros((L, 2)), np.tile(np.eye(2), (L, 1, 1)))
+    labelling = Labelling(0.0, counts, np.zeros((L, DIMS + 1, DIMS + 1)))
+    found = split_and_merge(rng, data, state, hyper, prior, labelling, 200, seeds)[1]
+    assert np.sort(found.counts.sum(axis=0))[-2] == pytest.approx(45, abs=10)
 
 
 def test_the_same_check_sees_a_wrong_acceptance_ratio():

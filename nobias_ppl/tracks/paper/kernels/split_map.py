@@ -206,8 +206,16 @@ def merge_emissions(
 @inner
 def can_merge(state: Parameters, used: np.ndarray, a: int, b: int) -> bool:
     """Whether the split form is a valid model, within the limits that both directions respect."""
+    rows = state.rows
+    stay = min(rows[a, a] + rows[a, b], rows[b, a] + rows[b, b])
+    return stay > _LEAST_PIVOT and is_regular(state, used)
+
+
+@inner
+def is_regular(state: Parameters, used: np.ndarray) -> bool:
+    """Whether no probability or covariance is so near zero that a map would lose its digits."""
     weights, rows, _, covariance = state
-    valid = min(rows[a, a] + rows[a, b], rows[b, a] + rows[b, b]) > _LEAST_PIVOT
+    valid = True
     for k in used:
         valid &= weights[k] > _LEAST_ENTRY and rows[-1, k] > _LEAST_ENTRY
         for j in used:

@@ -1,11 +1,11 @@
-"""Reversible jumps that split a state or merge two (section 3 of samplers/hdp_hmm.md)."""
+"""Reversible jumps that change the number of states (sections 3 and 4 of samplers/hdp_hmm.md)."""
 
 import math
 
 import numpy as np
 
 from nobias_ppl.inference.jit import inner, kernel
-from nobias_ppl.tracks.paper.kernels import split_map
+from nobias_ppl.tracks.paper.kernels import birth_map, split_map
 from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters, label_among, occupied
 from nobias_ppl.tracks.paper.kernels.gaussian import (
     NormalInverseWishart,
@@ -18,6 +18,8 @@ from nobias_ppl.tracks.paper.kernels.split_map import draw_t, log_t, logit
 
 _SHARE, _SHARE_ERROR = 1.2, 0.4
 """Scales of the intended share's logit: in a split, and about the expected share in a merge."""
+_BIRTHS = 0.25
+"""The share of the tries that are births or deaths."""
 _TABLES = 2
 """A guess at the tables of each state, which shapes the proposal for the occupied weight."""
 
@@ -114,6 +116,24 @@ def _toggled(used: np.ndarray, component: int) -> np.ndarray:
 
 
 @inner
+def _free_component(rng: np.random.Generator, used: np.ndarray, length: int) -> int:
+    b = int(rng.random() * (length - len(used)))
+    for k in used:  # b becomes the index of the b-th free component
+        b += k <= b
+    return b
+
+
+@inner
+def _forget(
+    rng: np.random.Generator, state: Parameters, prior: NormalInverseWishart, b: int
+) -> None:
+    """Give a component that falls idle new emissions from their prior."""
+    length, dims = state.mean.shape
+    no_steps = np.zeros((length, dims + 1, dims + 1))
+    draw_emissions(rng, prior, no_steps, np.full(1, b), state.mean, state.covariance)
+
+
+@inner
 def _propose_split(
     rng: np.random.Generator,
     state: Parameters,
@@ -125,9 +145,7 @@ def _propose_split(
     length = len(state.weights)
     if len(used) == length:
         return used, -np.inf
-    a, b = used[int(rng.random() * len(used))], int(rng.random() * (length - len(used)))
-    for k in used:  # b becomes the index of the b-th free component
-        b += k <= b
+    a, b = used[int(rng.random() * len(used))], _free_component(rng, used, length)
     more, share = _toggled(used, b), 1 / (1 + np.exp(-draw_t(rng, 0.0, _SHARE)))
     split_map.split_chain(rng, state, more, a, b, share)
     steps = split_map.expected_steps(state.rows, more, starts)
@@ -147,7 +165,6 @@ def _propose_merge(
     prior: NormalInverseWishart,
 ) -> tuple[np.ndarray, float]:
     """Merge in place. Returns the states then in use, and the log ratio of the proposals."""
-    length, dims = state.mean.shape
     chances, left, a, b = _pair_chances(state, used), rng.random(), 0, 0
     for j in used:
         for k in used:
@@ -159,9 +176,36 @@ def _propose_merge(
     share = 1 / (1 + np.exp(-draw_t(rng, np.log(steps[a] / steps[b]), _SHARE_ERROR)))
     ratio = _merge(state, used, (a, b), share, steps, prior.strength)
     if len(prior.df):
-        no_steps = np.zeros((length, dims + 1, dims + 1))
-        draw_emissions(rng, prior, no_steps, np.full(1, b), state.mean, state.covariance)
+        _forget(rng, state, prior, b)
     return _toggled(used, b), -ratio
+
+
+@inner
+def _propose_birth_or_death(
+    rng: np.random.Generator,
+    state: Parameters,
+    used: np.ndarray,
+    starts: np.ndarray,
+    hyper: Concentrations,
+    prior: NormalInverseWishart,
+    seeds: np.ndarray,
+) -> tuple[np.ndarray, float]:
+    """In place. Returns the states then in use, and the log ratio of the proposals."""
+    length, born = len(state.weights), rng.random() < 0.5
+    if len(used) == (length if born else 1):
+        return used, -np.inf
+    b = _free_component(rng, used, length) if born else used[int(rng.random() * len(used))]
+    fewer, more = (used, _toggled(used, b)) if born else (_toggled(used, b), used)
+    if born:
+        birth_map.give_birth(rng, state, fewer, b, hyper, prior, seeds, starts)
+    if not split_map.is_regular(state, more):
+        return used, -np.inf
+    without = _restricted(state, more) if born else state
+    ratio = np.log((length - len(fewer)) / len(more))
+    ratio -= birth_map.undo_birth(without, fewer, b, hyper, prior, seeds, starts)
+    if not born:
+        _forget(rng, state, prior, b)
+    return (more, ratio) if born else (fewer, -ratio)
 
 
 @kernel
@@ -173,11 +217,13 @@ def split_and_merge(
     prior: NormalInverseWishart,
     labelling: Labelling,
     tries: int,
+    seeds: np.ndarray,
 ) -> tuple[Parameters, Labelling, int]:
     """Try splits and merges, and count those accepted. The arguments are left as they are.
 
     π is left normalised over the occupied states, so the caller must draw it again. With an empty
     ``prior`` each component keeps its emissions, and only the weights and π are split or merged.
+    With ``seeds``, which need a prior, some of the tries are births and deaths.
     """
     used, no_labels = occupied(labelling.counts), np.empty(0, np.int8)
     state, length = _restricted(parameters, used), len(parameters.weights)
@@ -189,7 +235,11 @@ def split_and_merge(
     current = _log_weight(state, mass, labelling, hyper, prior)
     for _ in range(tries):
         new = _restricted(state, used)
-        if rng.random() < 0.5:
+        if len(seeds) and rng.random() < _BIRTHS:
+            new_used, ratio = _propose_birth_or_death(
+                rng, new, used, data.starts, hyper, prior, seeds
+            )
+        elif rng.random() < 0.5:
             new_used, ratio = _propose_split(rng, new, used, data.starts, prior)
         else:
             new_used, ratio = _propose_merge(rng, new, used, data.starts, prior)

@@ -25,7 +25,9 @@ from nobias_ppl.tracks.paper.kernels.gaussian_hmm import (
 from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
 from nobias_ppl.tracks.paper.likelihood import CustomStepsRV, GaussianStepsRV, table_at
 from nobias_ppl.tracks.paper.sampler.conjugate_hdp import ConjugateHDP, hdp_variables
+from nobias_ppl.tracks.paper.sampler.cooling import COOLING_SWEEPS, CROWDED, cool
 from nobias_ppl.tracks.paper.sampler.emissions import ConjugateEmissions
+from nobias_ppl.tracks.paper.sampler.seeds import elongated_tracks
 from nobias_ppl.tracks.paper.sampler.sliced_hdp import SlicedHDP
 from nobias_ppl.tracks.paper.sampler.start import scattered_covariances
 
@@ -40,7 +42,7 @@ _GAUSSIAN_RECORDS = {
     "mean": ("slot", "axis"),
     "covariance": ("slot", "axis", "other_axis"),
 }
-_WARM_UP_JUMPS = 24
+_WARM_UP_JUMPS, _COOLED_AT = 24, 40
 _NO_PRIOR = NormalInverseWishart(np.empty(0), np.empty((0, 0, 0)), np.empty(0))
 
 
@@ -73,7 +75,7 @@ class HDPHMMStep(TrackStep):
         vars: the variables to own. It can neither leave out one of the above nor take another.
         sweeps: sweeps for each draw. All but one visit only the occupied states. By default
             there are 12, and 25 once a run outlasts its first check, as one that mixes slowly does.
-        jumps: splits and merges tried in each draw. By default from 2 in a large set to 60 in a
+        jumps: changes of the count tried in each draw. By default from 2 in a large set to 60 in a
             small one, and twice that after the first check.
     """
 
@@ -81,6 +83,7 @@ class HDPHMMStep(TrackStep):
     default_tune_steps = 50
     first_draws = 250
     max_draws = 4000
+    gives_up_from = 1000
     stats_dtypes_shapes = {
         "sweeps": (int, []),
         "log_likelihood": (float, []),
@@ -130,6 +133,8 @@ class HDPHMMStep(TrackStep):
         lengths = {k: {dim: sizes.get(dim, slots) for dim in dims} for k, dims in records.items()}
         super().__init__(variables, model, [likelihood], slots, lengths)
         self.data = pack_steps(observed_links(model, likelihood), links.starts)
+        seeds = elongated_tracks(self.data.steps, links.starts)
+        self._seeds = seeds if self._conjugate else seeds[:0]
         ideal = (links.tracks.exposure, links.tracks.localization_error) == (0, 0)
         self._products = (
             None
@@ -223,16 +228,20 @@ class HDPHMMStep(TrackStep):
             # A try costs a pass over the steps, and the count is most in doubt in a small set.
             jumps = min(60, 2 + 160_000 // len(self.data.steps)) * (2 if late else 1)
             jumps = max(jumps, _WARM_UP_JUMPS) if self.tune else jumps
+        exact = emissions is not None and emissions.is_exact
+        crowded = np.count_nonzero(labelling.counts.sum(axis=0)) >= CROWDED
+        if jumps and exact and crowded and self.tune and iteration == _COOLED_AT:
+            state, labelling = cool(rng, self.data, state, hyper, prior, labelling, self._seeds)
+            stats["sweeps"] += COOLING_SWEEPS
         if jumps:
             new, labels, accepted = split_and_merge(
-                rng, self.data, state, hyper, prior, labelling, jumps
+                rng, self.data, state, hyper, prior, labelling, jumps, self._seeds
             )
             moved = {self._names[2]: new.mean.copy(), self._names[3]: new.covariance.copy()}
             if accepted and (emissions is None or emissions.allows(point, moved, rng)):
                 state, labelling, stats["split_merge_acceptance"] = new, labels, accepted / jumps
                 point.update(moved if emissions else {})
         stats["sweeps"] += jumps + sweeps - 1
-        exact = emissions is not None and emissions.is_exact
         return state, sweep_occupied(
             rng, self.data, state, hyper, prior, exact, labelling, sweeps - 1
         )
