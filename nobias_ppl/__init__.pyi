@@ -35,6 +35,16 @@ from .tracks.paper.model import paper_model as paper_model
 from .tracks.paper.sampler.step import HDPHMMStep as HDPHMMStep
 from .tracks.readers.read_tracks import read_tracks as read_tracks
 from .tracks.report.spot_table import spot_table as spot_table
+from .tracks.residence.fit import fit_residence as fit_residence
+from .tracks.residence.model import observe_stays as observe_stays
+from .tracks.residence.model import residence_model as residence_model
+from .tracks.residence.read import read_stays as read_stays
+from .tracks.residence.read import stays_of as stays_of
+from .tracks.residence.sampler.step import ResidenceStep as ResidenceStep
+from .tracks.residence.simulate import simulate_residence as simulate_residence
+from .tracks.residence.simulate import write_simulated_residence as write_simulated_residence
+from .tracks.residence.stays import Stays as Stays
+from .tracks.residence.summary import residence_summary as residence_summary
 from .tracks.score import score_tracks as score_tracks
 from .tracks.simulate.switching import simulate_tracks as simulate_tracks
 from .tracks.simulate.track_file import write_simulated_tracks as write_simulated_tracks

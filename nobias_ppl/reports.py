@@ -26,7 +26,7 @@ def rebuild_report(folder: str | Path, slow_below: float | None = None) -> Path:
             and the tables are then rewritten too.
     """
     idata, summary = None, load_summary(folder)
-    if summary.get("kind") in ("tracks", "unmix", "batch"):
+    if summary.get("kind") in ("tracks", "unmix", "batch", "residence"):
         idata, summary = load_result(folder)
         if any(idata.attrs.get(key) != summary.get(key) for key in ("kind", "input_checksum")):
             raise InputError(
@@ -78,11 +78,15 @@ def _content(idata: xr.DataTree | None, summary: dict[str, Any]) -> Content:
             from nobias_ppl.tracks.report.batch import batch_content
 
             return batch_content(idata, summary)
+        case "residence" if idata is not None:
+            from nobias_ppl.tracks.residence.report import residence_content
+
+            return residence_content(idata, summary)
         case "classify":
             from nobias_ppl.classifier.report import classification_content
 
             return classification_content(summary)
     raise InputError(
         f"There is no report for a result of kind {summary.get('kind')!r}. "
-        "Give the --out folder of fit, unmix, batch or classify."
+        "Give the --out folder of fit, unmix, batch, residence or classify."
     )

@@ -62,6 +62,9 @@ def test_gallery_model_finds_its_truth_under_spawn(path, spawned, monkeypatch):
         assert slope.std() < 0.25  # The prior's is 0.7, and would hold the truth too.
     elif idata.attrs["kind"] == "tracks":
         assert nb.summarize(idata)["D"].tolist() == pytest.approx(names["truth"].D, rel=0.4)
+    elif idata.attrs["kind"] == "residence":
+        slope = float(idata["posterior"]["slope"].mean())
+        assert slope == pytest.approx(names["TRUE_SLOPE"], abs=0.25)
     else:
         assert nb.unmixing_summary(idata)["n_factors"] == names["truth"].scores.shape[1]
 
