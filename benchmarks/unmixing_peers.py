@@ -1,4 +1,4 @@
-"""What the unmixing benchmarks share: NMF, VCA, NNLS, and the scoring of proportions."""
+"""What the unmixing benchmarks share: NMF, VCA, NNLS, ν-SVR, and the scoring of proportions."""
 
 import warnings
 
@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment, nnls
 from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import NuSVR
 
 import nobias_ppl as nb
 from nobias_ppl.unmixing.subspace.axes import Scaling, principal_axes
@@ -50,6 +51,19 @@ def least_squares(frame, reference):
     return amounts / amounts.sum(axis=1, keepdims=True)
 
 
+def support_vectors(frame, reference):
+    """Linear ν-SVR of each standardised sample, at the best of three ν (Newman et al. 2015)."""
+    signatures, found = reference.to_numpy(), []
+    signatures = (signatures - signatures.mean()) / signatures.std()
+    for column in frame.loc[reference.index].to_numpy().T:
+        sample, fits = (column - column.mean()) / column.std(), []
+        for nu in (0.25, 0.5, 0.75):
+            weights = NuSVR(nu=nu, kernel="linear").fit(signatures, sample).coef_[0].clip(1e-12)
+            fits.append(weights / weights.sum())
+        found.append(min(fits, key=lambda shares: ((signatures @ shares - sample) ** 2).sum()))
+    return np.array(found)
+
+
 def best_order(scores, truth):
     return linear_sum_assignment(((truth[:, :, None] - scores[:, None]) ** 2).sum(axis=0))[1]
 
@@ -60,7 +74,10 @@ def rmse(scores, truth):
 
 def accuracy(idata, truth, tolerance=0.0):
     """The scores' RMSE, their 95% intervals' coverage within `tolerance`, and their mean width."""
-    tables = [table.to_numpy() for table in nb.score_tables(idata).values()]
+    tables = [
+        table.drop(columns="other", errors="ignore").to_numpy()
+        for table in nb.score_tables(idata).values()
+    ]
     if tables[0].shape != truth.shape:
         return None, None, None
     named = idata["factors"].attrs["n_named"]

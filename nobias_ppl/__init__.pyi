@@ -38,7 +38,6 @@ from .tracks.states.draws import find_states as find_states
 from .tracks.states.segments import segment_table as segment_table
 from .tracks.states.summary import step_table as step_table
 from .tracks.states.summary import summarize as summarize
-from .unmixing.distributions import Imbalance as Imbalance
 from .unmixing.distributions import LinearMixture as LinearMixture
 from .unmixing.distributions import Scores as Scores
 from .unmixing.distributions import Vertices as Vertices
@@ -51,9 +50,15 @@ from .unmixing.mixture_file import write_simulated_mixtures as write_simulated_m
 from .unmixing.model import paper_unmixing_model as paper_unmixing_model
 from .unmixing.model import robust_unmixing_model as robust_unmixing_model
 from .unmixing.readers.read_expression import read_expression as read_expression
+from .unmixing.reference.model import reference_unmixing_model as reference_unmixing_model
+from .unmixing.reference.panel import Panel as Panel
+from .unmixing.reference.read_reference import read_reference as read_reference
+from .unmixing.reference.step import ReferenceStep as ReferenceStep
 from .unmixing.results.factors import factor_result as factor_result
 from .unmixing.results.summary import effect_table as effect_table
+from .unmixing.results.summary import group_tables as group_tables
 from .unmixing.results.summary import marker_table as marker_table
+from .unmixing.results.summary import sample_table as sample_table
 from .unmixing.results.summary import score_tables as score_tables
 from .unmixing.results.summary import signature_table as signature_table
 from .unmixing.results.summary import unmixing_summary as unmixing_summary

@@ -20,7 +20,7 @@ from samplers.ranks import KEPT_DRAWS, conclude, rank
 
 N_SAMPLES, N_GENES, MAX_FACTORS = 6, 8, 4
 # None of these depends on the factors' labels.
-QUANTITIES = ("factors", "noise", "concentration", "imbalance", "reach", "top score", "fit")
+QUANTITIES = ("factors", "noise", "concentration", "reach", "top score", "fit")
 
 
 def fixed_subspace():
@@ -39,8 +39,7 @@ def build_model(subspace):
         count = pm.DiscreteUniform("n_factors", 2, MAX_FACTORS)
         variance = pm.LogNormal("variance", np.log(0.15), 0.5)
         concentration = pm.LogNormal("concentration", 0, 0.5)
-        imbalance = nb.Imbalance("imbalance", subspace, count)
-        scores = nb.Scores("scores", subspace, count, concentration, imbalance)
+        scores = nb.Scores("scores", subspace, count, concentration)
         vertices = nb.Vertices("vertices", subspace, count)
         data = pm.Data("data", subspace.observed)
         nb.LinearMixture("expression", subspace, count, vertices, scores, variance, observed=data)
@@ -53,7 +52,6 @@ def quantities(values, data):
         values["n_factors"],
         values["variance_log__"],
         values["concentration_log__"],
-        np.ptp(values["imbalance"][: values["n_factors"]]),
         np.linalg.norm(values["vertices"], axis=1).max(),
         values["scores"][0].max(),
         ((data[:, :-1] - fitted) ** 2).sum(),

@@ -11,6 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor import TensorLike, TensorVariable
+from scipy import stats
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.ops import KernelOp, NumpyRV, as_float
@@ -89,21 +90,9 @@ class VerticesRV(OnSubspace):
         return vertices
 
 
-class ImbalanceRV(OnSubspace):
-    name = "imbalance"
-    signature = "(),()->(r)"
-    _print_name = ("Imbalance", r"\operatorname{Imbalance}")
-
-    def padded_shape(self) -> tuple[int, ...]:
-        return (self.subspace.max_factors,)
-
-    def draw(self, rng: np.random.Generator, count: int, *parameters: Any) -> np.ndarray:
-        return rng.normal(0, parameters[0], count)
-
-
 class ScoresRV(OnSubspace):
     name = "scores"
-    signature = "(),(n,r),(r)->(n,r)"
+    signature = "(),(n,r)->(n,r)"
     _print_name = ("Scores", r"\operatorname{Scores}")
     __props__ = (*OnSubspace.__props__, "by_factor")
 
@@ -115,8 +104,7 @@ class ScoresRV(OnSubspace):
         return len(self.subspace.samples), self.subspace.max_factors
 
     def draw(self, rng: np.random.Generator, count: int, *parameters: Any) -> np.ndarray:
-        concentration, imbalance = parameters
-        alpha = concentration[:, :count] * np.exp(imbalance[:count] - imbalance[:count].mean())
+        alpha = parameters[0][:, :count]
         return np.maximum([rng.dirichlet(row) for row in alpha], 2 * SMALLEST_SCORE)
 
 
@@ -138,7 +126,31 @@ class LinearMixtureRV(OnSubspace):
             scores @ vertices * space.spread, np.sqrt(np.outer(variance, inflation))
         )
         outside = variance * rng.chisquare(space.n_genes - len(space.spread), len(variance))
+        if space.gene_map is not None and count < space.max_factors:
+            coordinates[:, count - 1 :], outside = _principal_noise(rng, space, count, variance)
         return np.column_stack([coordinates, outside])
+
+
+def _principal_noise(
+    rng: np.random.Generator, subspace: Subspace, count: int, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fresh noise along its own principal axes, and each sample's squared distance from those.
+
+    A matrix's axes beyond its factors are those along which its noise happens to be largest. The
+    likelihood reads only a sample's sum of squares over them and the rest, which this leaves
+    chi-squared.
+    """
+    n_samples, n_free = len(variance), subspace.n_genes - count + 1
+    if n_free < n_samples:
+        root = rng.normal(size=(n_samples, n_free))
+        gram = root @ root.T
+    else:
+        gram = stats.wishart.rvs(n_free, np.eye(n_samples), random_state=rng)
+    scales, n_axes = np.sqrt(variance / subspace.sample_noise), subspace.max_factors - count
+    squares, vectors = np.linalg.eigh(gram * np.outer(scales, scales))
+    along = (vectors * np.sqrt(np.maximum(squares, 0)))[:, : -n_axes - 1 : -1]
+    along *= rng.choice([-1, 1], n_axes) * np.sqrt(subspace.sample_noise)[:, None]
+    return along, variance * gram.diagonal() - (along**2).sum(axis=1)
 
 
 def register(name: str, op: OnSubspace, n_factors: Any, *parameters: Any, **keywords: Any) -> Any:
@@ -162,26 +174,17 @@ def Vertices(name: str, subspace: Subspace, n_factors: TensorLike) -> TensorVari
     return register(name, VerticesRV(subspace), n_factors)
 
 
-def Imbalance(
-    name: str, subspace: Subspace, n_factors: TensorLike, sigma: TensorLike = 0.3
-) -> TensorVariable:
-    """Independent normal logs of how abundant each factor is: (factors,)."""
-    return register(name, ImbalanceRV(subspace), n_factors, as_float(sigma))
-
-
 def Scores(
     name: str,
     subspace: Subspace,
     n_factors: TensorLike,
     concentration: TensorLike = 1.0,
-    imbalance: TensorVariable | None = None,
 ) -> TensorVariable:
     """Each sample's shares of the factors, (samples, factors), from a Dirichlet.
 
     Args:
         concentration: one number, one a sample, one a factor, or (samples, factors). 1 is uniform,
             and less is sparse.
-        imbalance: an ``Imbalance``. Less its mean, it is added to the log concentration.
     """
     whole = len(subspace.samples), subspace.max_factors
     alpha = as_float(concentration)
@@ -198,10 +201,7 @@ def Scores(
             f"that broadcasts to {whole}: the samples, and the subspace's most factors."
         )
     op = ScoresRV(subspace, by_factor=shape[-1:] == whole[1:])
-    tilts = np.zeros(subspace.max_factors) if imbalance is None else imbalance
-    return register(
-        name, op, n_factors, pt.specify_shape(alpha, _shape_of(alpha)) * np.ones(whole), tilts
-    )
+    return register(name, op, n_factors, pt.specify_shape(alpha, _shape_of(alpha)) * np.ones(whole))
 
 
 def LinearMixture(
@@ -250,23 +250,15 @@ def _vertices_logp(op: VerticesRV, values: Any, rng: Any, size: Any, count: Any,
     return _VertexDensity(op.subspace)(values[0], count)
 
 
-@register_logp(ImbalanceRV)
-def _imbalance_logp(
-    op: ImbalanceRV, values: Any, rng: Any, size: Any, count: Any, sigma: Any, **_: Any
-) -> Any:
-    return (pm.logp(pm.Normal.dist(0, sigma), values[0]) * op.in_use(count)).sum()
-
-
 @register_logp(ScoresRV)
 def _scores_logp(op: ScoresRV, values: Any, rng: Any, size: Any, *inputs: Any, **_: Any) -> Any:
-    (scores,), (count, concentration, imbalance) = values, inputs
+    (scores,), (count, alpha) = values, inputs
     used = op.in_use(count)
-    alpha = concentration * pt.exp(imbalance - (imbalance * used).sum() / count)
     terms = (alpha - 1) * pt.log(pt.where(used, scores, 1)) - pt.gammaln(alpha)
     density = pt.gammaln((alpha * used).sum(axis=1)) + (terms * used).sum(axis=1)
     on_simplex = pt.eq(scores > 0, used).all(axis=1) & (abs(scores.sum(axis=1) - 1) < 1e-6)
     density = pt.where(on_simplex, density, -np.inf)
-    return check_parameters(density, concentration > 0, msg="concentration > 0")
+    return check_parameters(density, alpha > 0, msg="concentration > 0")
 
 
 @register_logp(LinearMixtureRV)

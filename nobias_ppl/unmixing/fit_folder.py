@@ -9,9 +9,10 @@ import xarray as xr
 
 from nobias_ppl.files.result_folder import ResultFolder
 from nobias_ppl.unmixing.knowledge import Markers, Matrix, Sheet, gather
+from nobias_ppl.unmixing.reference.profiles import Reference
 from nobias_ppl.unmixing.subspace.projection import factor_range
 
-_SCORE_FILES = {"scores.csv": "mean", "scores_lower.csv": "lower", "scores_upper.csv": "upper"}
+_BOUNDS = {"mean": "", "lower": "_lower", "upper": "_upper"}
 _DECISIVE = ("draws", "tune", "chains", "random_seed", "max_draws", "target_accept")
 
 
@@ -23,8 +24,11 @@ def unmix_to_folder(
     factors: int | None = None,
     max_factors: int | None = None,
     scale: str | None = None,
-    reference: Matrix | None = None,
+    reference: Matrix | Reference | None = None,
     reference_scale: str | None = None,
+    cell_type: str | None = None,
+    donor: str | None = None,
+    groups: Markers | None = None,
     markers: Markers | None = None,
     samples: Sheet | None = None,
     adjust: str | Sequence[str] = (),
@@ -49,6 +53,9 @@ def unmix_to_folder(
         scale=scale,
         reference=reference,
         reference_scale=reference_scale,
+        cell_type=cell_type,
+        donor=donor,
+        groups=groups,
         markers=markers,
         samples=samples,
         adjust=adjust,
@@ -58,7 +65,12 @@ def unmix_to_folder(
     request: dict[str, Any] = {"command": "unmix", "input_checksum": knowledge.expression.checksum}
     request |= {"model": model, "factors": factors, "max_factors": max_factors} | knowledge.settings
     request |= {name: sampling.get(name) for name in _DECISIVE}
-    names = [*_SCORE_FILES, "signatures.csv", "markers.csv", *["effects.csv"] * bool(compare)]
+    known = knowledge.reference
+    cells = known is not None and known.rna_per_cell is not None
+    shares = ["scores", *["scores_rna"] * cells, *["groups"] * bool(knowledge.groups)]
+    names = [f"{name}{ending}.csv" for name in shares for ending in _BOUNDS.values()]
+    names += ["signatures.csv", "markers.csv", *["effects.csv"] * bool(compare)]
+    names += ["samples.csv"] * bool(known)
     with ResultFolder(out, request, tables=names, overwrite=overwrite, resume=resume) as folder:
         if folder.finished:
             return None
@@ -82,8 +94,18 @@ def unmix_to_folder(
 def _tables(idata: xr.DataTree) -> dict[str, pd.DataFrame]:
     from nobias_ppl.unmixing.results import summary
 
-    scores = summary.score_tables(idata)
-    tables = {name: scores[part].reset_index() for name, part in _SCORE_FILES.items()}
+    factors, shares = idata["factors"], {"scores": summary.score_tables(idata)}
+    if "scores_rna" in factors:
+        shares["scores_rna"] = summary.score_tables(idata, of="rna")
+    if "groups" in factors.attrs:
+        shares["groups"] = summary.group_tables(idata)
+    tables = {
+        f"{name}{ending}.csv": parts[part].reset_index()
+        for name, parts in shares.items()
+        for part, ending in _BOUNDS.items()
+    }
+    if "fit" in factors:
+        tables["samples.csv"] = summary.sample_table(idata).reset_index()
     tables["signatures.csv"] = summary.signature_table(idata).reset_index()
     tables["markers.csv"] = summary.marker_table(idata)
     if "effects" in idata.children:

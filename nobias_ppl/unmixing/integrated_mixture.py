@@ -4,6 +4,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
 from nobias_ppl.errors import UnsupportedModelError
@@ -33,16 +35,16 @@ def axis_variance(subspace: Subspace, count: int, variance: float, misfit: float
 class Layouts:
     """The kernels' view of some coordinates, for any number of factors and any parameters."""
 
-    def __init__(self, subspace: Subspace, coordinates: np.ndarray) -> None:
+    def __init__(self, subspace: Subspace, coordinates: np.ndarray, weight: float = 1.0) -> None:
         self.subspace, self._fixed = subspace, {}
         for count in subspace.candidates:
             points = np.ascontiguousarray(coordinates[:, : count - 1], dtype=float)
             cloud = log_cloud(subspace, points)
-            self._fixed[count] = points, subspace.sample_noise, cloud, 1 / subspace.replicates
+            self._fixed[count] = points, subspace.sample_noise, cloud, weight
 
     def __call__(self, count: int, *parameters: np.ndarray) -> Layout | None:
         """None if the parameters, in the order of ``IntegratedMixture``, are out of bounds."""
-        variance, misfit, concentration, purity, cloud = map(float, parameters)
+        variance, misfit, concentration, purity, cloud = map(float, parameters[:5])
         positive = variance > 0 and misfit >= 0 and 0 < concentration < np.inf
         if not (count in self._fixed and positive and 0 <= purity < 1 and 0 <= cloud <= 1):
             return None
@@ -61,7 +63,7 @@ _corrections = lru_cache(maxsize=32)(corrections)
 
 class IntegratedMixtureRV(OnSubspace):
     name = "integrated_mixture"
-    signature = "(),(r,k),(),(),(),(),()->(n,k)"
+    signature = "(),(r,k),(),(),(),(),(),(r)->(n,k)"
     _print_name = ("IntegratedMixture", r"\operatorname{IntegratedMixture}")
     step_method = STEP_METHOD
 
@@ -69,7 +71,7 @@ class IntegratedMixtureRV(OnSubspace):
         return self.subspace.coordinates.shape
 
     def draw(self, rng: np.random.Generator, count: int, *parameters: Any) -> np.ndarray:
-        vertices, variance, misfit, concentration, purity, cloud = parameters
+        vertices, variance, misfit, concentration, purity, cloud, _ = parameters
         space, n_samples = self.subspace, len(self.subspace.samples)
         coordinates = rng.normal(0, np.sqrt(cloud_variances(space)))
         scores = rng.dirichlet(np.full(count, concentration), n_samples)
@@ -93,11 +95,13 @@ def IntegratedMixture(
     concentration: TensorLike,
     purity: TensorLike,
     cloud: TensorLike,
+    yields: TensorLike | None = None,
+    replicates: float | None = None,
     observed: TensorLike | None = None,
 ) -> TensorVariable:
     """The samples' coordinates, with their scores integrated out. The step draws those afterwards.
 
-    Each parameter is one number.
+    The first five parameters are each one number.
 
     Args:
         variance: of a gene's noise. The residuals put it at ``subspace.noise_variance``.
@@ -106,6 +110,11 @@ def IntegratedMixture(
         purity: the chance that a sample holds a single factor.
         cloud: the chance that a mixed sample follows the samples' own normal spread instead of the
             Dirichlet, and so says only that the simplex contains it.
+        yields: (most factors,) the signal that a unit of each factor gives. The samples show shares
+            of signal, and the scores are those over the yields. By default they are log-normal,
+            from the standard normal variable ``yield_errors`` that this adds to the model.
+        replicates: how many samples count as one, by default ``subspace.replicates``. Above 1, a
+            Potential named like the likelihood and ``_replicates`` takes that discount.
         observed: ``subspace.coordinates``.
     """
     if not subspace.anchored:
@@ -117,7 +126,16 @@ def IntegratedMixture(
             "use nb.Scores and nb.LinearMixture."
         )
     op = IntegratedMixtureRV(subspace)
-    return register(name, op, n_factors, vertices, *parameters, observed=observed)
+    if yields is None:
+        errors = pm.Normal("yield_errors", shape=subspace.max_factors)
+        yields = pt.exp(op.by_count("yield_sd", n_factors) * errors)
+    parameters.append(as_float(yields) * np.ones(subspace.max_factors))
+    mixture = register(name, op, n_factors, vertices, *parameters, observed=observed)
+    weight = 1 / (subspace.replicates if replicates is None else replicates)
+    if observed is not None and weight != 1:
+        discount = Discount(subspace, weight)(mixture, *mixture.owner.inputs[2:])
+        pm.Potential(f"{name}_replicates", discount)
+    return mixture
 
 
 class _LogDensity(KernelOp):
@@ -130,12 +148,30 @@ class _LogDensity(KernelOp):
         return [1]
 
     def compute(self, *inputs: np.ndarray) -> list[Any]:
-        coordinates, count, vertices = inputs[0], int(inputs[1]), inputs[2]
-        layout, nothing = Layouts(self.subspace, coordinates)(count, *inputs[3:]), np.empty((0, 1))
-        if layout is None:
-            return [np.full(len(coordinates), -np.inf)]
-        ratios = log_ratios(vertices[:count, : count - 1].copy(), layout, nothing, nothing)
-        return [ratios + log_cloud(self.subspace, coordinates)]
+        return [_log_ratios(self.subspace, *inputs) + log_cloud(self.subspace, inputs[0])]
+
+
+class Discount(KernelOp):
+    """What leaves each sample only `weight` of its log ratio to the cloud's density."""
+
+    __props__ = ("subspace", "weight")
+
+    def __init__(self, subspace: Subspace, weight: float) -> None:
+        self.subspace, self.weight = subspace, weight
+
+    def output_ndims(self, inputs: list[Any]) -> list[int]:
+        return [0]
+
+    def compute(self, *inputs: np.ndarray) -> list[Any]:
+        total = _log_ratios(self.subspace, *inputs).sum()
+        return [(self.weight - 1) * total if np.isfinite(total) else 0.0]
+
+
+def _log_ratios(subspace: Subspace, coordinates: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
+    count, vertices, nothing = int(inputs[0]), inputs[1], np.empty((0, 1))
+    if (layout := Layouts(subspace, coordinates)(count, *inputs[2:])) is None:
+        return np.full(len(coordinates), -np.inf)
+    return log_ratios(vertices[:count, : count - 1].copy(), layout, nothing, nothing)
 
 
 @register_logp(IntegratedMixtureRV)

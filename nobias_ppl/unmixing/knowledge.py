@@ -14,13 +14,20 @@ from nobias_ppl.files.small_table import read_small_table
 from nobias_ppl.unmixing.covariates import Covariate, design_matrix, read_covariates
 from nobias_ppl.unmixing.expression import Expression, as_expression
 from nobias_ppl.unmixing.readers.read_expression import read_expression
+from nobias_ppl.unmixing.reference.profiles import Reference, paired
+from nobias_ppl.unmixing.reference.read_reference import read_reference
 
 type Matrix = Expression | pd.DataFrame | np.ndarray | str | Path
 type Markers = Mapping[str, Iterable[str]] | pd.DataFrame | str | Path
 type Sheet = pd.DataFrame | str | Path
 
+OTHER = "other"
+"""The share that no type of a reference explains."""
+
 # These name columns of the tables that are written.
 _RESERVED = ("sample", "gene")
+# A warning is given if the adjusted covariates explain this much of the compared one's variance.
+_CONFOUNDED = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,31 +38,49 @@ class Knowledge:
         expression: with a reference, only the genes that the two share.
         used: (genes,) those that enter the fit.
         types: the names of the known types.
-        reference: (genes, types), or None.
+        reference: on those genes, or None.
+        totals, size_factors: (samples,) over all the matrix's genes, each sample's sum, and its
+            median ratio to the mean sample.
         markers: for each type, its markers' places among the used genes.
         adjusted, design: the covariates to adjust for, and centred columns (samples, effects).
         compared: the covariate whose effect on the shares is wanted, or None.
-        notes: what was read and assumed.
+        groups: the types in each group that is to be summed.
+        notes, warnings: what was read and assumed, and what may spoil the result.
     """
 
     expression: Expression
     used: np.ndarray
     types: tuple[str, ...]
-    reference: np.ndarray | None
+    reference: Reference | None
+    totals: np.ndarray
+    size_factors: np.ndarray
     markers: list[np.ndarray]
     adjusted: tuple[str, ...]
     design: np.ndarray
     compared: Covariate | None
+    groups: dict[str, list[str]]
     notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def gene_design(self) -> np.ndarray:
+        """(samples, effects) all that may act on single genes: the adjusted and the compared."""
+        if self.compared is None:
+            return self.design
+        compared = design_matrix([self.compared], len(self.design))
+        compared -= self.design @ self.design.T @ compared / len(compared)
+        return np.column_stack([self.design, np.linalg.qr(compared)[0] * np.sqrt(len(compared))])
 
     @property
     def settings(self) -> dict[str, Any]:
         """What a result records of all this. The checksum covers the matrix as it was read."""
         names = self.expression.samples, self.types, self.compared and self.compared.levels
-        digest = hashlib.sha256(repr(names).encode())
+        digest = hashlib.sha256(repr((*names, self.groups) if self.groups else names).encode())
         digest.update(self.expression.values.sum(axis=1).astype(np.float32).tobytes())
         values = self.compared.values if self.compared else None
-        for array in (self.reference, *self.markers, self.design, values):
+        known = self.reference
+        arrays = [known.values, known.error, known.rna_per_cell] if known else [None]
+        for array in (*arrays, *self.markers, self.design, values):
             digest.update(b"|" if array is None else np.ascontiguousarray(array).tobytes() + b"|")
         return {
             "scale": self.expression.scale,
@@ -70,32 +95,44 @@ def gather(
     expression: Matrix,
     *,
     scale: str | None = None,
-    reference: Matrix | None = None,
+    reference: Matrix | Reference | None = None,
     reference_scale: str | None = None,
+    cell_type: str | None = None,
+    donor: str | None = None,
+    groups: Markers | None = None,
     markers: Markers | None = None,
     samples: Sheet | None = None,
     adjust: str | Sequence[str] = (),
     compare: str | None = None,
 ) -> Knowledge:
     """Read and check everything. The arguments are those of ``unmix``."""
-    expression = _read_matrix(expression, scale, "the matrix")
+    read = read_expression if isinstance(expression, str | Path) else as_expression
+    expression = read(expression, scale)  # type: ignore[arg-type]
     (n_genes, n_samples), values = expression.shape, expression.values
     notes = [f"Read {n_genes:,} genes in {n_samples:,} samples from {expression.source}."]
     notes += expression.notes
     types: tuple[str, ...] = ()
-    signatures, rows = None, list[np.ndarray]()
+    known, rows, warnings = None, list[np.ndarray](), expression.warnings
+    totals, size_factors = np.abs(values).sum(axis=0), np.ones(n_samples)
+    if reference is None and (cell_type or donor):
+        raise InputError("--cell-type and --donor describe single cells. Give them as --reference.")
     if reference is not None and markers is not None:
         raise InputError(
             "Both a reference and markers were given. Give one: a reference says more."
         )
     if reference is not None:
-        known = _read_reference(reference, reference_scale, expression.scale)
-        expression, signatures = _on_shared_genes(expression, known)
-        types, used = _checked_names(known.samples, known.source), np.ones(len(signatures), bool)
+        known = read_reference(reference, reference_scale, cell_type=cell_type, donor=donor)
+        shared, known = paired(expression, known)
+        names = [f"{name} (reference)" if name == OTHER else name for name in known.types]
+        types, used = _checked_names(names, known.source), np.ones(len(shared), bool)
+        known, size_factors = replace(known, types=types), _size_factors(values)
+        expression = replace(expression, values=values[shared], genes=known.genes)
+        notes += known.notes
         notes.append(
-            f"The reference, {known.source}, was taken for {known.scale} values. Its {len(types)} "
-            f"types share {len(used):,} expressed genes with the matrix, and only those were used."
+            f"Its {len(types)} types share {len(used):,} expressed genes with the matrix, and only "
+            "those were used."
         )
+        warnings += known.warnings
     else:
         used = np.ptp(values, axis=1) > 1e-12 * np.abs(values[:, 0])
         if not used.all():
@@ -116,73 +153,94 @@ def gather(
     if adjust:
         notes.append(f"The effects of {', '.join(adjust)} were divided out, gene by gene.")
     compared = covariates[-1] if compare else None
+    if compared and adjust:
+        warnings += _confounding(compared, design, adjust)
     return Knowledge(
-        expression, used, types, signatures, rows, tuple(adjust), design, compared, tuple(notes)
+        expression=expression,
+        used=used,
+        types=types,
+        reference=known,
+        totals=totals,
+        size_factors=size_factors,
+        markers=rows,
+        adjusted=tuple(adjust),
+        design=design,
+        compared=compared,
+        groups={} if groups is None else read_groups(groups, types),
+        notes=tuple(notes),
+        warnings=warnings,
     )
 
 
-def _read_matrix(matrix: Matrix, scale: str | None, source: str) -> Expression:
-    if isinstance(matrix, str | Path):
-        return read_expression(matrix, scale)
-    return as_expression(matrix, scale, source=source)
-
-
-def _read_reference(reference: Matrix, scale: str | None, matrix_scale: str) -> Expression:
-    """A reference that looks logged is taken for log2 if the matrix is. Otherwise it must say."""
-    try:
-        return _read_matrix(reference, scale, "the reference")
-    except InputError as error:
-        if scale is None and matrix_scale == "log2":
-            return _read_matrix(reference, "log2", "the reference")
-        message = str(error).replace("--scale", "--reference-scale")
-        raise InputError(message.replace("scale=", "reference_scale=")) from None
-
-
-def _on_shared_genes(expression: Expression, known: Expression) -> tuple[Expression, np.ndarray]:
-    """A name that either lists twice is left out, since its rows cannot be paired."""
-    ours, theirs = pd.Index(expression.genes), pd.Index(known.genes)
-    single = ~theirs.duplicated(keep=False) & (known.values.max(axis=1) > 0)
-    places = theirs[single].get_indexer(ours)
-    shared = (places >= 0) & ~ours.duplicated(keep=False) & (expression.values.max(axis=1) > 0)
-    if shared.sum() < (needed := 2 * len(known.samples) + 2):
+def read_groups(groups: Markers, types: Sequence[str]) -> dict[str, list[str]]:
+    """Each group's types, from a table with the columns ``type`` and ``group``, or a mapping."""
+    table, source = _pairs(groups, "type", "group", "the groups")
+    if unknown := [name for name in table["type"] if name not in (*types, OTHER)]:
         raise InputError(
-            f"{known.source}: shares {shared.sum()} expressed genes with {expression.source}, and "
-            f"needs {needed}. Its genes are named like {known.genes[0]!r}, and the matrix's like "
-            f"{expression.genes[0]!r}. Give both the same kind of name, with genes as rows."
+            f"{source}: lists the type {unknown[0]!r}, which no reference or markers name. "
+            + (f"Choose from {', '.join(types)}." if types else "Give --reference or --markers.")
         )
-    signatures = np.maximum(known.values[single][places[shared]], 0)
-    lengths = np.linalg.norm(signatures, axis=0)
-    sizes = np.linalg.svd(signatures / np.where(lengths > 0, lengths, 1), full_matrices=False)
-    if sizes.S[-1] < 1e-6:
-        alike = [
-            name for name, part in zip(known.samples, sizes.Vh[-1], strict=True) if abs(part) > 0.01
-        ]
+    names = _checked_names(list(table["group"].unique()), source)
+    if clash := {*names} & {*types, OTHER} - {*table["type"]}:
         raise InputError(
-            f"{known.source}: on the shared genes, the types {', '.join(alike)} are empty, equal "
-            "or mixtures of each other. Remove or merge one."
+            f"{source}: a group is named {min(clash)!r}, like a type that is in no group. Rename "
+            "it, or list that type too."
         )
-    kept = replace(expression, values=expression.values[shared], genes=list(ours[shared]))
-    return kept, signatures
+    return {name: list(table["type"][table["group"] == name]) for name in names}
+
+
+def _size_factors(values: np.ndarray) -> np.ndarray:
+    """Over the higher half of the genes. Their geometric mean is one."""
+    mean = values.mean(axis=1)
+    high = np.flatnonzero((mean >= np.median(mean)) & (mean > 0))
+    ratios = values[high[:: 1 + len(high) // 5000]] / mean[high[:: 1 + len(high) // 5000], None]
+    medians = np.median(ratios, axis=0)
+    factors = np.where(medians > 0, medians, np.abs(values).sum(axis=0) / np.abs(mean).sum())
+    return factors / np.exp(np.log(factors).mean())
+
+
+def _confounding(compared: Covariate, design: np.ndarray, adjust: list[str]) -> tuple[str, ...]:
+    """Refuse a comparison that the adjustment would erase, and warn of one that it may weaken."""
+    columns = design_matrix([compared], len(design))
+    overlap = np.linalg.norm(design.T @ columns / len(design), 2) ** 2
+    both = f"{compared.name!r} is confounded with {', '.join(map(repr, adjust))}"
+    if overlap > 1 - 1e-9:
+        raise InputError(
+            f"In the sample sheet, {both}: the one follows from the other, so no fit can tell "
+            "their effects apart. Leave out --adjust, and read the change as that of both."
+        )
+    return (
+        f"{both}, which explains {overlap:.0%} of its variance. Part of its effect may have been "
+        "divided out with them. Compare with a run without --adjust.",
+    ) * bool(overlap > _CONFOUNDED)
+
+
+def _pairs(listed: Markers, member: str, owner: str, name: str) -> tuple[pd.DataFrame, str]:
+    """A table of the columns `member` and `owner`, and how messages name its source."""
+    source = str(listed) if isinstance(listed, str | Path) else name
+    if isinstance(listed, str | Path):
+        table = read_small_table(listed, required=(member, owner))
+    elif isinstance(listed, pd.DataFrame):
+        if not {member, owner} <= set(listed):
+            raise InputError(f"{source}: need the columns {member} and {owner}.")
+        table = listed
+    else:
+        lists = {key: [v] if isinstance(v, str) else v for key, v in listed.items()}
+        pairs = [(item, key) for key, items in lists.items() for item in items]
+        table = pd.DataFrame(pairs, columns=[member, owner])
+    table = table[[member, owner]].fillna("").astype(str).drop_duplicates()
+    if table.empty or (table == "").any(axis=None):
+        raise InputError(
+            f"{source}: is empty, or a row lacks its {member} or its {owner}. Fill it in."
+        )
+    return table, source
 
 
 def _marker_rows(
     markers: Markers, genes: np.ndarray, matrix: str
 ) -> tuple[tuple[str, ...], list[np.ndarray], str]:
     """The types, the rows of each one's markers, and a note."""
-    source = str(markers) if isinstance(markers, str | Path) else "the markers"
-    if isinstance(markers, str | Path):
-        table = read_small_table(markers, required=("gene", "type"))
-    elif isinstance(markers, pd.DataFrame):
-        if not {"gene", "type"} <= set(markers):
-            raise InputError(f"{source}: need the columns gene and type.")
-        table = markers
-    else:
-        lists = {name: [v] if isinstance(v, str) else v for name, v in markers.items()}
-        pairs = [(gene, name) for name, listed in lists.items() for gene in listed]
-        table = pd.DataFrame(pairs, columns=["gene", "type"])
-    table = table[["gene", "type"]].fillna("").astype(str).drop_duplicates()
-    if table.empty or (table == "").any(axis=None):
-        raise InputError(f"{source}: is empty, or a row lacks its gene or its type. Fill it in.")
+    table, source = _pairs(markers, "gene", "type", "the markers")
     types = _checked_names(list(table["type"].unique()), source)
     usable = table[~table["gene"].duplicated(keep=False) & table["gene"].isin(genes)]
     rows = [

@@ -68,16 +68,16 @@ def test_rocking_the_faces_keeps_the_samples_in_place_and_the_prior_as_it_is(alp
 @pytest.mark.parametrize("concentration", [0.3, 1.0, 4.0])
 def test_integrating_the_scores_matches_plain_monte_carlo(concentration):
     rng = np.random.default_rng(0)
-    vertices, imbalance = np.array([[2.0, 0], [-1, 1.5], [-1, -1]]), np.array([0.3, 0, -0.3])
+    vertices, tilts = np.array([[2.0, 0], [-1, 1.5], [-1, -1]]), np.exp([0.3, 0, -0.3])
     points, ones = np.array([[0.0, 0], [2.1, 0.1], [-1.2, 0.3]]), np.ones(3)
     samples = Samples(
         points, np.ones(2), 0 * ones, 2, 0.0, 0.09 * ones, np.full((3, 3), concentration)
     )
     scores = np.empty((3, 3))
     ours = np.exp(
-        [propose_scores(rng, True, vertices, scores, imbalance, samples) for _ in range(20_000)]
+        [propose_scores(rng, True, vertices, scores, samples, guide) for _ in range(20_000)]
     )
-    fitted = rng.dirichlet(concentration * np.exp(imbalance), 400_000) @ vertices
+    fitted = rng.dirichlet(concentration * tilts, 400_000) @ vertices
     plain = stats.norm.pdf(points[:, None], fitted, 0.3).prod(axis=2).T
     error = np.hypot(stats.sem(ours), stats.sem(plain))
     assert (abs(ours.mean(axis=0) - plain.mean(axis=0)) < 4 * error).all()

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from nobias_ppl.inference.jit import kernel
-from nobias_ppl.unmixing.kernels.scores import Samples, propose_scores
+from nobias_ppl.unmixing.kernels.scores import UNGUIDED, Samples, propose_scores
 from nobias_ppl.unmixing.kernels.sweep import accepts, update_scores
 from nobias_ppl.unmixing.kernels.truncated_normal import LOG_ROOT_TWO_PI
 from nobias_ppl.unmixing.kernels.vertices import VertexPrior, anchored_density, invert_lifted
@@ -267,9 +267,11 @@ def draw_scores(
     kinds = (chances.cumsum(axis=1)[:, :-1] < rng.random((n_samples, 1))).sum(axis=1)
     alpha = np.repeat(np.where(kinds == count, layout.concentration, 1.0)[:, None], count, axis=1)
     noise = 1 / layout.axis_variance, np.zeros(n_samples), 0, 0.0, layout.sample_noise
-    samples, even = Samples(layout.coordinates, *noise, alpha), np.zeros(count)
+    samples = Samples(layout.coordinates, *noise, alpha)
     proposals = np.empty((_SCORE_PROPOSALS, n_samples, count))
-    weights = [propose_scores(rng, True, vertices, scores, even, samples) for scores in proposals]
+    weights = [
+        propose_scores(rng, True, vertices, scores, samples, UNGUIDED) for scores in proposals
+    ]
     chosen = (weights + rng.gumbel(size=proposals.shape[:2])).argmax(axis=0)
     scores = proposals[chosen, np.arange(n_samples)]
     for _ in range(count):

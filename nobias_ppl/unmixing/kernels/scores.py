@@ -12,6 +12,7 @@ from nobias_ppl.inference.jit import kernel
 from nobias_ppl.unmixing.kernels.truncated_normal import LOG_ROOT_TWO_PI, draw_truncated, log_mass
 
 SMALLEST_SCORE = 1e-280
+UNGUIDED = np.empty((0, 1, 1))
 
 
 class Samples(NamedTuple):
@@ -24,18 +25,6 @@ class Samples(NamedTuple):
     log_inflation: float  # of the noise variance along the axes
     variance: np.ndarray  # (samples,)
     concentration: np.ndarray  # (samples, R)
-
-
-@kernel
-def dirichlet_parameters(samples: Samples, imbalance: np.ndarray) -> np.ndarray:
-    """(samples, R): concentration times exp(centred imbalance)."""
-    parameters = np.empty((len(samples.outside), len(imbalance)))
-    centre = imbalance.sum() / len(imbalance)
-    for r in range(len(imbalance)):
-        tilt = math.exp(imbalance[r] - centre)
-        for i in range(len(parameters)):
-            parameters[i, r] = samples.concentration[i, r] * tilt
-    return parameters
 
 
 @kernel
@@ -70,11 +59,9 @@ def residuals_of(vertices: np.ndarray, scores: np.ndarray, samples: Samples) -> 
 
 
 @kernel
-def sample_log_density(
-    vertices: np.ndarray, scores: np.ndarray, imbalance: np.ndarray, samples: Samples
-) -> np.ndarray:
+def sample_log_density(vertices: np.ndarray, scores: np.ndarray, samples: Samples) -> np.ndarray:
     """log p(expression, scores | the rest) of each sample: equations 2 and 7 of the supplement."""
-    density = score_log_density(np.log(scores), dirichlet_parameters(samples, imbalance))
+    density = score_log_density(np.log(scores), samples.concentration)
     residuals = residuals_of(vertices, scores, samples)
     n_axes = vertices.shape[1]
     for i in range(len(scores)):
@@ -160,17 +147,20 @@ def propose_scores(
     draw: bool,
     vertices: np.ndarray,
     scores: np.ndarray,
-    imbalance: np.ndarray,
     samples: Samples,
+    guide: np.ndarray,
 ) -> np.ndarray:
     """Fill `scores` if `draw`, and return the log importance weight of each sample's scores.
 
     The proposal is the normal likelihood of the first K scores, times a normal stand-in for
     Dirichlet parameters above 1, drawn one score at a time within what is left of the unit sum.
     The weight's expectation is the density of the sample with its scores integrated out.
+
+    `guide` (samples, K + 1, K) is a further normal factor of the proposal alone: each sample's
+    precision of its first K scores, then that times their mean. ``UNGUIDED`` has no rows.
     """
     n_axes = vertices.shape[1]
-    alpha = dirichlet_parameters(samples, imbalance)
+    alpha = samples.concentration
     edges = np.empty((n_axes, n_axes))
     for r in range(n_axes):
         for k in range(n_axes):
@@ -196,6 +186,10 @@ def propose_scores(
                 shift[r] += weight * (samples.coordinates[i, k] - vertices[n_axes, k])
                 for s in range(r + 1):
                     root[r, s] += weight * edges[s, k]
+            if len(guide):
+                shift[r] += guide[i, n_axes, r]
+                for s in range(r + 1):
+                    root[r, s] += guide[i, r, s]
         _factorise(root)
         for r in range(n_axes - 1, -1, -1):
             for s in range(r + 1, n_axes):
@@ -230,7 +224,7 @@ def propose_scores(
                 scores[i, r], scores[i, r + 1] = taken, left
         if draw and proposal[i] == np.inf:
             scores[i, :] = 1 / (n_axes + 1)
-    return sample_log_density(vertices, scores, imbalance, samples) - proposal
+    return sample_log_density(vertices, scores, samples) - proposal
 
 
 @kernel
@@ -238,7 +232,6 @@ def integrate_scores(
     rng: np.random.Generator,
     vertices: np.ndarray,
     scores: np.ndarray,
-    imbalance: np.ndarray,
     samples: Samples,
     n_proposals: int,
 ) -> np.ndarray:
@@ -247,10 +240,11 @@ def integrate_scores(
     The chain's own `scores` count as one of the proposals. The estimate's inverse, which is what
     leave-one-out weights by, is then unbiased, and a run of poor proposals cannot blow it up.
     """
-    total = propose_scores(rng, False, vertices, scores, imbalance, samples)
+    unguided = np.empty((0, 1, 1))
+    total = propose_scores(rng, False, vertices, scores, samples, unguided)
     fresh = scores.copy()
     for _ in range(n_proposals - 1):
-        weights = propose_scores(rng, True, vertices, fresh, imbalance, samples)
+        weights = propose_scores(rng, True, vertices, fresh, samples, unguided)
         for i in range(len(scores)):
             total[i] = np.logaddexp(total[i], weights[i])
     return total - math.log(n_proposals)

@@ -12,9 +12,7 @@ from nobias_ppl.unmixing.kernels.faces import rock_faces
 from nobias_ppl.unmixing.kernels.scores import (
     SMALLEST_SCORE,
     Samples,
-    dirichlet_parameters,
     residuals_of,
-    score_log_density,
 )
 from nobias_ppl.unmixing.kernels.truncated_normal import draw_truncated
 from nobias_ppl.unmixing.kernels.vertices import VertexPrior, density_within_limits, is_positive
@@ -206,50 +204,19 @@ def stretch_edges(
 
 
 @kernel
-def update_imbalance(
-    rng: np.random.Generator,
-    scores: np.ndarray,
-    imbalance: np.ndarray,
-    samples: Samples,
-    prior_sd: float,
-) -> None:
-    """A random-walk move for each factor's imbalance, then a fresh draw of their mean."""
-    log_scores = np.log(scores)
-    step = 2.4 / math.sqrt(1 / prior_sd**2 + len(scores) * (0.5 + samples.concentration[0, 0]))
-    density = score_log_density(log_scores, dirichlet_parameters(samples, imbalance)).sum()
-    for r in range(len(imbalance)):
-        old = imbalance[r]
-        imbalance[r] += step * rng.standard_normal()
-        proposed = score_log_density(log_scores, dirichlet_parameters(samples, imbalance)).sum()
-        if accepts(rng, proposed - density + (old**2 - imbalance[r] ** 2) / (2 * prior_sd**2)):
-            density = proposed
-        else:
-            imbalance[r] = old
-    # The scores see only the differences, so the mean follows its prior.
-    size = len(imbalance)
-    shift = prior_sd * rng.standard_normal() / math.sqrt(size) - imbalance.sum() / size
-    for r in range(size):
-        imbalance[r] += shift
-
-
-@kernel
 def sweep(
     rng: np.random.Generator,
     vertices: np.ndarray,
     scores: np.ndarray,
-    imbalance: np.ndarray,
     samples: Samples,
     prior: VertexPrior,
-    imbalance_sd: float,
     stretch_step: float,
 ) -> tuple[float, float, float, float]:
     """Every move once. Returns vertex and face acceptance, then ``stretch_edges``' two."""
-    alpha = dirichlet_parameters(samples, imbalance)
+    alpha = samples.concentration
     update_scores(rng, vertices, scores, alpha, samples)
     order = np.arange(len(vertices))
     moved = update_vertices(rng, vertices, scores, samples, prior, order)
     rocked = rock_faces(rng, vertices, scores, alpha, prior, order)
     stretched, surplus = stretch_edges(rng, vertices, scores, alpha, prior, stretch_step)
-    if imbalance_sd > 0:
-        update_imbalance(rng, scores, imbalance, samples, imbalance_sd)
     return moved, rocked, stretched, surplus

@@ -5,10 +5,24 @@ from typing import Any
 from nobias_ppl.page.content import Table
 
 _MENTIONED_PROBABILITY = 0.05
+SPECTRAL_PRIOR = "The probability rests on a hand-set prior of how factors differ from misfit."
 
 
 def unmixing_answer(summary: dict[str, Any]) -> str:
     count, posterior = summary["n_factors"], summary["n_factors_posterior"]
+    size = f"{summary['n_samples']:,} samples of {summary['n_genes']:,} genes"
+    if "poor_fit" in summary:
+        unit, poor = ", as fractions of cells," * summary["of_cells"], len(summary["poor_fit"])
+        return f"{count} type{'s' * (count > 1)} and other{unit} in {size}. " + (
+            f"The reference explains {poor} of the samples poorly."
+            if poor
+            else "No sample fits the reference poorly."
+        )
+    if summary.get("n_factors_is_a_choice"):
+        return (
+            f"{count} factors in {size}. That number is a choice: the samples' patterns fade with "
+            "no clear gap, so no probability is given."
+        )
     fixed = summary["settings"].get("factors")
     certainty = "as you set" if fixed else f"with probability {posterior[str(count)]:.2f}"
     rivals = [
@@ -16,10 +30,11 @@ def unmixing_answer(summary: dict[str, Any]) -> str:
         for other, chance in posterior.items()
         if other != str(count) and chance >= _MENTIONED_PROBABILITY
     ]
-    return (
-        f"{count} factor{'s' * (count > 1)}, {certainty}, in {summary['n_samples']:,} samples of "
-        f"{summary['n_genes']:,} genes." + f" Also possible: {', '.join(rivals)}." * bool(rivals)
-    )
+    sentences = [f"{count} factor{'s' * (count > 1)}, {certainty}, in {size}."]
+    sentences += [f"Also possible: {', '.join(rivals)}."] * bool(rivals)
+    if not fixed and summary["settings"].get("model") != "paper":
+        sentences.append(SPECTRAL_PRIOR)
+    return " ".join(sentences)
 
 
 def answer_tables(summary: dict[str, Any]) -> list[Table]:

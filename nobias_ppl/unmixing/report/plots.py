@@ -9,33 +9,10 @@ from matplotlib.ticker import MaxNLocator
 
 from nobias_ppl.page.chain_plots import CHAIN_COLORS
 from nobias_ppl.page.content import Plot, color, new_figure
+from nobias_ppl.unmixing.report.share_plots import short
 from nobias_ppl.unmixing.results.summary import factor_names
 
-_NAMED_SAMPLES = 50
 _PLOTTED_GENES = 2000
-
-
-def _short(name: str) -> str:
-    """Paths and long identifiers differ at their ends."""
-    return name if len(name) <= 22 else "…" + name[-21:]
-
-
-def scores(tables: dict[str, pd.DataFrame]) -> Plot:
-    mean, lower, upper = (tables[part] for part in ("mean", "lower", "upper"))
-    named, places = len(mean) <= _NAMED_SAMPLES, np.arange(1, len(mean) + 1)
-    figure = new_figure(9, 0.8 + named * 0.7 + 1.05 * mean.shape[1])
-    axes = figure.subplots(mean.shape[1], sharex=True)
-    for r, (axis, name) in enumerate(zip(axes, mean.columns, strict=True)):
-        axis.vlines(places, lower[name], upper[name], color=color(r), linewidth=1, alpha=0.6)
-        axis.plot(places, mean[name], "o", color=color(r), markersize=4 if named else 2)
-        axis.set(ylabel=_short(name), ylim=(-0.06, 1.06), yticks=[0, 0.5, 1])
-    if named:
-        axes[-1].set_xticks(places, list(map(_short, mean.index)), rotation=90, fontsize=7)
-    else:
-        axes[-1].set_xlabel("Sample, in the file's order")
-    data = pd.DataFrame({part: table.stack() for part, table in tables.items()})
-    caption = "Each sample's share of each factor: mean and 95% interval."
-    return Plot("scores", figure, caption, data.rename_axis(["sample", "factor"]).reset_index())
 
 
 def simplex(idata: xr.DataTree) -> Plot:
@@ -54,7 +31,7 @@ def simplex(idata: xr.DataTree) -> Plot:
         axis.scatter(
             vertices[:, r, 0], vertices[:, r, 1], s=6, color=color(r), alpha=0.25, linewidths=0
         )
-        axis.plot(*corner, "D", color=color(r), markeredgecolor="white", label=_short(names[r]))
+        axis.plot(*corner, "D", color=color(r), markeredgecolor="white", label=short(names[r]))
     axis.scatter(
         points[:, 0], points[:, 1], s=10, color="black", linewidths=0, label="samples", zorder=3
     )
@@ -79,7 +56,7 @@ def signatures(table: pd.DataFrame) -> Plot:
     axes = figure.subplots(table.shape[1], sharex=True, sharey=True)
     for r, (axis, name) in enumerate(zip(axes, table.columns, strict=True)):
         axis.vlines(shown + 1, 0, levels[shown, r], color=color(r), linewidth=0.6, rasterized=True)
-        axis.set_ylabel(_short(name))
+        axis.set_ylabel(short(name))
     axes[-1].set_xlabel("Gene, in the file's order")
     which = "" if len(shown) == len(table) else f", for the {len(shown):,} highest genes"
     caption = f"Each factor's expression on the linear scale{which}."
@@ -87,7 +64,7 @@ def signatures(table: pd.DataFrame) -> Plot:
 
 
 def markers(table: pd.DataFrame, found: pd.DataFrame) -> Plot:
-    best = found[found["rank"] <= min(10, 50 // table.shape[1])]
+    best = found[found["rank"] <= np.clip(50 // table.shape[1], 1, 10)]
     # Names can repeat in a file, so a marker is told from its namesakes by its level.
     levels = np.array(
         [
@@ -95,11 +72,11 @@ def markers(table: pd.DataFrame, found: pd.DataFrame) -> Plot:
             for gene, factor, level in zip(best["gene"], best["factor"], best["level"], strict=True)
         ]
     ).reshape(len(best), table.shape[1])
-    figure = new_figure(9, 1.7 + 0.3 * table.shape[1])
+    figure = new_figure(9, 1.7 + 0.2 * table.shape[1])
     axis = figure.subplots()
     image = axis.pcolormesh(levels.T / levels.max(axis=1), cmap="Blues", vmin=0, vmax=1)
     axis.set_xticks(
-        np.arange(len(best)) + 0.5, list(map(_short, best["gene"])), rotation=90, fontsize=7
+        np.arange(len(best)) + 0.5, list(map(short, best["gene"])), rotation=90, fontsize=7
     )
     axis.set_yticks(np.arange(table.shape[1]) + 0.5, table.columns)
     axis.invert_yaxis()

@@ -1,5 +1,8 @@
 """Giving each factor one label across draws and chains, and finding what the step recorded."""
 
+import re
+from typing import NamedTuple
+
 import numpy as np
 import xarray as xr
 from scipy.optimize import linear_sum_assignment
@@ -8,6 +11,12 @@ from nobias_ppl.inference.conditioning import draws_where, most_probable
 from nobias_ppl.unmixing.subspace.record import Subspace
 
 _MONITORED_SAMPLES = 24
+_CLEARLY_BETTER = 1.02
+
+
+def matching(vertices: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The order of `vertices` (R, K) that brings them nearest to `reference`."""
+    return linear_sum_assignment(reference @ vertices.T, maximize=True)[1]
 
 
 def matching_orders(vertices: np.ndarray, n_named: int = 0) -> np.ndarray:
@@ -18,8 +27,7 @@ def matching_orders(vertices: np.ndarray, n_named: int = 0) -> np.ndarray:
     free, rows = vertices[:, n_named:], np.arange(len(vertices))[:, None]
     reference, order = free[-1], np.zeros(free.shape[:2], int)
     for _ in range(10 if free.shape[1] else 0):
-        previous, likeness = order, reference @ free.transpose(0, 2, 1)
-        order = np.array([linear_sum_assignment(pairs, maximize=True)[1] for pairs in likeness])
+        previous, order = order, np.array([matching(draw, reference) for draw in free])
         reference = free[rows, order].mean(axis=0)
         if (order == previous).all():
             break
@@ -28,25 +36,21 @@ def matching_orders(vertices: np.ndarray, n_named: int = 0) -> np.ndarray:
     return np.column_stack([np.tile(np.arange(n_named), (len(order), 1)), n_named + order])
 
 
-def relabelled(idata: xr.DataTree, names: list[str]) -> xr.DataTree:
-    """With the factors of each count matched, most abundant first, in the variables of `names`.
-
-    These are the vertices, the scores, and any other array whose last axis is the factor.
-    """
+def relabelled(idata: xr.DataTree, *names: str) -> xr.DataTree:
+    """With each count's factors matched, most abundant first, in the vertices and scores named."""
     posterior, counts = (
         idata["posterior"].to_dataset(),
         idata["sample_stats"]["n_factors"].to_numpy(),
     )
-    vertices, scores = (posterior[name].to_numpy() for name in names[:2])
+    vertices, scores = (posterior[name].to_numpy() for name in names)
     orders = np.broadcast_to(np.arange(vertices.shape[2]), vertices.shape[:3]).copy()
     for count in np.unique(counts):
         here = counts == count
         order = matching_orders(vertices[here][:, :count])
         abundance = np.take_along_axis(scores.mean(axis=2)[here], order, axis=1).mean(axis=0)
         orders[here, :count] = order[:, np.argsort(-abundance)]
-    layouts = (orders[..., None], 2), (orders[:, :, None], 3), (orders, 2)
-    for name, (order, axis) in zip(names, layouts, strict=False):
-        array = np.take_along_axis(posterior[name].to_numpy(), order, axis=axis)
+    for name, axis in zip(names, (2, 3), strict=True):
+        array = _ordered(posterior[name].to_numpy(), orders, axis)
         posterior[name] = posterior[name].copy(data=array)
     idata["posterior"] = posterior
     return idata
@@ -57,33 +61,80 @@ def recorded(idata: xr.DataTree, name: str) -> xr.DataArray | None:
     return idata["posterior"].data_vars.get(name, idata["sample_stats"].data_vars.get(name))
 
 
+class AtMode(NamedTuple):
+    """The draws at the most probable count, unpadded and with their factors matched."""
+
+    kept: tuple[np.ndarray, np.ndarray]  # their chains and draws
+    vertices: np.ndarray
+    scores: np.ndarray
+    others: dict[str, xr.Variable]  # the model's other variables
+
+
 def factors_at_mode(
     idata: xr.DataTree, subspace: Subspace, vertices_name: str, scores_name: str
-) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
-    """The draws at the most probable count, and their matched vertices and scores, unpadded."""
-    counts = idata["sample_stats"]["n_factors"].to_numpy()
+) -> AtMode:
+    posterior, counts = idata["posterior"], idata["sample_stats"]["n_factors"].to_numpy()
     count = most_probable(counts)
     kept = draws_where(counts == count)
-    vertices = idata["posterior"][vertices_name].to_numpy()[..., :count, : count - 1][kept]
+    vertices = posterior[vertices_name].to_numpy()[..., :count, : count - 1][kept]
     scores = np.asarray(recorded(idata, scores_name))[..., :count][kept]
-    if scores_name in idata["posterior"] and "yields" not in idata["sample_stats"]:
-        order = matching_orders(
-            vertices.reshape(kept[1].size, count, count - 1), len(subspace.types)
+    order = np.broadcast_to(np.arange(count), vertices.shape[:3])
+    if scores_name in posterior and "yields" not in idata["sample_stats"]:
+        flat = vertices.reshape(kept[1].size, count, count - 1)
+        order = matching_orders(flat, len(subspace.types)).reshape(order.shape)
+    others = {
+        str(name): _following(
+            xr.Variable(array.dims, array.to_numpy()[kept]), order, subspace.max_factors
         )
-        order = order.reshape(vertices.shape[:3])
-        vertices = np.take_along_axis(vertices, order[..., None], axis=2)
-        scores = np.take_along_axis(scores, order[:, :, None], axis=3)
-    return kept, vertices, scores
+        for name, array in posterior.data_vars.items()
+        if name not in (vertices_name, scores_name)
+    }
+    return AtMode(kept, _ordered(vertices, order, 2), _ordered(scores, order, 3), others)
+
+
+def _ordered(array: np.ndarray, order: np.ndarray, axis: int) -> np.ndarray:
+    """With `axis` cut to the factors of `order` (chain, draw, factors), and in that order."""
+    others = tuple(k for k in range(2, array.ndim) if k != axis)
+    return np.take_along_axis(array, np.expand_dims(order, others), axis)
+
+
+def _following(draws: xr.Variable, order: np.ndarray, most: int) -> xr.Variable:
+    """A user's variable in the factors' `order`, if it lies along them.
+
+    It does along a dimension named ``factor``. Where labels switched, it also does along an unnamed
+    one of that length if its draws agree better once they are reordered.
+    """
+    values, axes = draws.to_numpy(), [k for k in range(2, draws.ndim) if draws.shape[k] == most]
+    if "factor" in draws.dims and draws.get_axis_num("factor") in axes:
+        return xr.Variable(draws.dims, _ordered(values, order, draws.get_axis_num("factor")))
+    unnamed = [k for k in axes if re.search(r"_dim_\d+$", str(draws.dims[k]))]
+    gains = [
+        _ordered(values, np.sort(order), k).var(axis=(0, 1)).sum()
+        / (_ordered(values, order, k).var(axis=(0, 1)).sum() + 1e-300)
+        for k in unnamed
+    ]
+    if max(gains, default=0) < _CLEARLY_BETTER:
+        return draws
+    axis = unnamed[np.argmax(gains)]
+    dims = [*draws.dims[:axis], "factor", *draws.dims[axis + 1 :]]
+    return xr.Variable(dims, _ordered(values, order, axis))
 
 
 def monitored(
     idata: xr.DataTree, subspace: Subspace, vertices_name: str, scores_name: str = "scores"
 ) -> dict[str, np.ndarray]:
-    """The number of factors and, at the most probable, the vertices and some samples' scores."""
-    _, vertices, scores = factors_at_mode(idata, subspace, vertices_name, scores_name)
-    stride = -(-scores.shape[2] // _MONITORED_SAMPLES)
-    counts = idata["sample_stats"]["n_factors"].to_numpy()
-    return {"n_factors": counts, "vertices": vertices, "scores": scores[:, :, ::stride]}
+    """The count and, at the most probable, the vertices, some scores, and what follows them."""
+    _, vertices, scores, others = factors_at_mode(idata, subspace, vertices_name, scores_name)
+    return {name: v.to_numpy() for name, v in others.items() if "factor" in v.dims} | {
+        "n_factors": idata["sample_stats"]["n_factors"].to_numpy(),
+        "vertices": vertices,
+        "scores": some_samples(scores),
+    }
+
+
+def some_samples(scores: np.ndarray) -> np.ndarray:
+    """The part of the scores (chain, draw, samples, factors) that convergence is judged on."""
+    return scores[:, :, :: -(-scores.shape[2] // _MONITORED_SAMPLES)]
 
 
 def with_records_in_place(idata: xr.DataTree, subspace: Subspace, likelihood: str) -> xr.DataTree:

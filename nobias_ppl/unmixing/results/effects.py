@@ -41,7 +41,8 @@ def draw_effects(idata: xr.DataTree, covariate: Covariate, rng: np.random.Genera
         reference, levels = "", [f"per unit of {covariate.name}"]
     coords = {name: idata["factors"]["scores"][name] for name in ("chain", "draw", "factor")}
     return xr.Dataset(
-        {"share_change": (("chain", "draw", "factor", "level"), effects)},
+        {"share_change": (("chain", "draw", "factor", "level"), effects)}
+        | {"covariate": ("specimen", values)},
         coords | {"level": levels},
         {"covariate": covariate.name, "reference": reference},
     )

@@ -9,9 +9,13 @@ import xarray as xr
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.inference.diagnostics import MAX_RHAT, MIN_ESS
+from nobias_ppl.unmixing.knowledge import Markers, read_groups
 from nobias_ppl.unmixing.results.psrf import psrf
 
 MARKERS_A_FACTOR = 25
+# A sample fits poorly below this correlation, or with this many times the median sample's noise.
+POOR_FIT, POOR_NOISE = 0.5, 3
+_SLIGHT_NOISE = 0.2
 # A factor that no sample holds this much of is placed by extrapolation.
 _NEARLY_PURE = 0.85
 # A pattern that is no factor gets a note if its eigenvalue is this many times the noise's largest.
@@ -23,16 +27,61 @@ def factor_names(idata: xr.DataTree) -> list[str]:
     return [label if isinstance(label, str) else f"factor_{label}" for label in labels]
 
 
-def score_tables(idata: xr.DataTree) -> dict[str, pd.DataFrame]:
-    """``mean``, and ``lower`` and ``upper`` of the 95% interval: each samples × factors."""
-    scores = idata["factors"]["scores"]
-    draws = scores.to_numpy().reshape(-1, *scores.shape[2:])
+def n_factors(idata: xr.DataTree) -> int:
+    """``other`` is no factor of its own, and is not counted."""
+    return idata["factors"].sizes["factor"] - ("fit" in idata["factors"])
+
+
+def score_tables(idata: xr.DataTree, of: str | None = None) -> dict[str, pd.DataFrame]:
+    """``mean``, and ``lower`` and ``upper`` of the 95% interval: each samples × factors.
+
+    With a reference of single cells they are fractions of cells, or of RNA if `of` is ``"rna"``.
+    """
+    if of not in (None, "rna"):
+        raise InputError(f'of is {of!r}: give "rna", or leave it out.')
+    factors = idata["factors"]
+    scores = factors["scores_rna" if of and "scores_rna" in factors else "scores"]
+    return _estimates(idata, scores.to_numpy(), factor_names(idata))
+
+
+def group_tables(idata: xr.DataTree, groups: Markers | None = None) -> dict[str, pd.DataFrame]:
+    """``score_tables`` of sums of types, taken draw by draw. A factor in no group stays by itself.
+
+    `groups` is as in ``unmix``, and by default what that was given.
+    """
+    names, factors = factor_names(idata), idata["factors"]
+    if groups is None and "groups" not in factors.attrs:
+        raise InputError("This result has no groups. Give each group's list of types.")
+    members = json.loads(factors.attrs["groups"]) if groups is None else read_groups(groups, names)
+    grouped = {name for types in members.values() for name in types}
+    members |= {name: [name] for name in names if name not in grouped}
+    belongs = np.transpose([np.isin(names, types) for types in members.values()])
+    return _estimates(idata, factors["scores"].to_numpy() @ belongs, list(members))
+
+
+def _estimates(idata: xr.DataTree, shares: np.ndarray, names: list[str]) -> dict[str, pd.DataFrame]:
+    draws = shares.reshape(-1, *shares.shape[2:])
     mean = draws.mean(axis=0, dtype=float)
     lower, upper = np.quantile(draws, [0.025, 0.975], axis=0).astype(float)
-    samples = pd.Index(scores["specimen"].to_numpy(), name="sample")
+    samples = pd.Index(idata["factors"]["specimen"].to_numpy(), name="sample")
     # A spike at 0 or 1 can leave the mean outside the quantiles.
     arrays = {"mean": mean, "lower": np.minimum(lower, mean), "upper": np.maximum(upper, mean)}
-    return {name: pd.DataFrame(a, samples, factor_names(idata)) for name, a in arrays.items()}
+    return {name: pd.DataFrame(array, samples, names) for name, array in arrays.items()}
+
+
+def sample_table(idata: xr.DataTree) -> pd.DataFrame:
+    """How well the reference explains each sample.
+
+    ``fit`` is the correlation of the markers' log levels with those of the fitted mixture, and
+    ``noise`` their error in natural logs once the platform's effects are taken out.
+    """
+    factors = idata["factors"]
+    if "fit" not in factors:
+        raise InputError("This result has no check of a reference. Unmix again with reference=.")
+    fit, noise = factors["fit"].to_numpy(), factors["sample_noise"].to_numpy()
+    poor = (fit < POOR_FIT) | (noise > max(POOR_NOISE * np.median(noise), _SLIGHT_NOISE))
+    samples = pd.Index(factors["specimen"].to_numpy(), name="sample")
+    return pd.DataFrame({"fit": fit, "noise": noise, "poor_fit": poor}, samples)
 
 
 def signature_table(idata: xr.DataTree) -> pd.DataFrame:
@@ -113,15 +162,16 @@ def unmixing_summary(idata: xr.DataTree) -> dict[str, Any]:
     rates = {
         move: float(stats[f"{move}_accepted"].sum()) / max(int(stats[f"{move}_tried"].sum()), 1)
         for move in ("birth", "death", "switch")
+        if f"{move}_tried" in stats
     } | {
         name.removesuffix("_acceptance"): float(stats[name].mean())
         for name in map(str, stats.data_vars)
         if name.endswith("_acceptance")
     }
-    scores, at_mode = score_tables(idata), counts == factors.sizes["factor"]
+    scores, at_mode = score_tables(idata), counts == (count := n_factors(idata))
     summary = {
         "converged": bool(attrs["converged"]),
-        "n_factors": factors.sizes["factor"],
+        "n_factors": count,
         "n_factors_posterior": {
             str(k): float(p) for k, p in zip(seen, times / times.sum(), strict=True)
         },
@@ -142,12 +192,18 @@ def unmixing_summary(idata: xr.DataTree) -> dict[str, Any]:
             "sampling_seconds": float(attrs["sampling_seconds"]),
         },
     }
+    summary["n_factors_is_a_choice"] = bool(factors.attrs.get("chosen"))
     if "effects" in idata.children:
         summary["effects"] = effect_table(idata).to_dict("records")
     notes = json.loads(factors.attrs["notes"])
-    if pure := summary["pure_samples"]:
+    if "fit" in factors:
+        checks = sample_table(idata)
+        summary["poor_fit"] = checks.index[checks["poor_fit"]].tolist()
+        summary["of_cells"] = "scores_rna" in factors
+    elif pure := summary["pure_samples"]:
         notes.append(f"{len(pure)} samples are probably pure, and they help to place the factors.")
-    if (strength := factors.attrs.get("next_pattern", 1)) > _NOTABLE_PATTERN:
+    strength = factors.attrs.get("next_pattern", 1)
+    if strength > _NOTABLE_PATTERN and not summary["n_factors_is_a_choice"]:
         notes.append(
             f"The largest pattern that was not counted as a factor is {strength:,.0f} times the "
             "noise. It was taken for misfit, which widens the intervals. If it is a batch, give "
@@ -163,11 +219,21 @@ def _warnings(
     paper = json.loads(attrs["settings"]).get("model") == "paper"
     found, count, cap = [], summary["n_factors"], int(fixed["max_factors"])
     if not summary["converged"]:
+        rhat = f"{attrs['max_rhat']:.3f}" if attrs["max_rhat"] < 100 else "over 100"
         found.append(
-            f"The run did not converge: R-hat is {attrs['max_rhat']:.3f} (target {MAX_RHAT}) and "
-            f"the effective sample size {attrs['min_ess_bulk']:.0f} (target {MIN_ESS}), worst for "
-            f"{attrs['slowest_quantity']}. Give more --draws, or fewer factors with --factors."
+            f"The run did not converge: R-hat is {rhat} (target {MAX_RHAT}) and the effective "
+            f"sample size {attrs['min_ess_bulk']:.0f} (target {MIN_ESS}), worst for "
+            f"{attrs['slowest_quantity']}. Give more --draws, or fewer factors."
         )
+    if "poor_fit" in summary:
+        poor = summary["poor_fit"]
+        named = ", ".join(poor[:5]) + f" and {len(poor) - 5} more" * (len(poor) > 5)
+        found += [
+            f"The reference explains {len(poor)} of the {summary['n_samples']} samples poorly: "
+            f"{named}. Do not rely on their scores. Check the tissue, the species and both files' "
+            "scales. samples.csv has each sample's fit."
+        ] * bool(poor)
+        return found + json.loads(fixed["warnings"])
     if fixed["min_factors"] < cap and summary["n_factors_posterior"].get(str(cap), 0) > 0.1:
         remedy = (
             "The paper's model counts uneven noise as factors: try --model robust."
@@ -176,6 +242,12 @@ def _warnings(
         )
         found.append(
             f"The number of factors sits at the cap of {cap}, so the data may hold more. {remedy}"
+        )
+    if summary["n_factors_is_a_choice"]:
+        found.append(
+            "The patterns in these samples fade with no clear gap, so the number of factors is a "
+            f"choice and not a finding. These {count} stand well above the noise and change some "
+            "genes greatly. Give --factors for a coarser or a finer reading."
         )
     if count == 1:
         found.append(

@@ -10,8 +10,8 @@ from pytensor.graph.traversal import ancestors
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.model_graph import dependants, parents
-from nobias_ppl.unmixing.distributions import ImbalanceRV, LinearMixtureRV, ScoresRV, VerticesRV
-from nobias_ppl.unmixing.integrated_mixture import IntegratedMixtureRV
+from nobias_ppl.unmixing.distributions import LinearMixtureRV, ScoresRV, VerticesRV
+from nobias_ppl.unmixing.integrated_mixture import Discount, IntegratedMixtureRV
 from nobias_ppl.unmixing.subspace.record import Subspace
 
 
@@ -19,14 +19,16 @@ class Block:
     """A likelihood and what it is made of. A model that the step cannot sample is refused here.
 
     Attributes:
-        arrays: the vertices and, under ``LinearMixture``, the scores and any imbalance.
+        arrays: the vertices and, under ``LinearMixture``, the scores.
         count: the free variable that is the number of factors, or None if that is a constant.
         counts: the numbers that it may take.
         scalars: the continuous free scalars that the likelihood descends from.
+        yields: under ``IntegratedMixture``, the free vectors that only its yields come from.
+        weight: of each sample's term there, as the Potential for replicates leaves it.
         parameters: the tensors that the kernels need the values of.
         readers: the user's own likelihoods, priors and Potentials that read the arrays.
         exchangeable: whether a draw with its factors reordered has the same density.
-        relabelled: whether it is still a draw of the model, Deterministics included.
+        derived: the names of the Deterministics that read the arrays.
     """
 
     def __init__(self, model: pm.Model) -> None:
@@ -37,7 +39,6 @@ class Block:
         _require_own(model, self.vertices, VerticesRV, self.mixture)
         self.arrays = [self.vertices]
         self.scores: Any = None
-        self.imbalance: Any = None
         by_factor = False if self.integrated else self._read_scores(model, count)
         self.count = _count_variable(model, count, self.arrays)
         self.counts = (
@@ -49,18 +50,23 @@ class Block:
                 "Give that number to project()."
             )
 
-        self.own_factors = [*self.arrays, self.mixture]
+        self.own_factors, self.weight = [*self.arrays, self.mixture], 1.0
+        for potential in model.potentials:
+            op = potential.owner and potential.owner.op
+            if isinstance(op, Discount) and potential.owner.inputs[0] is self.mixture:
+                self.own_factors.append(potential)
+                self.weight += op.weight - 1
         self.readers = [f for f in dependants(model, self.arrays) if f not in self.own_factors]
         self._refuse_readers(model)
         self.exchangeable = not (self.readers or by_factor or self.subspace.types)
-        derived = set(parents(model, model.deterministics))
-        self.relabelled = self.exchangeable and not derived.intersection(self.arrays)
-        above = set(ancestors([self.mixture]))
-        self.scalars = [
-            rv
-            for rv in model.free_RVs
-            if rv.ndim == 0 and rv.dtype.startswith("float") and rv in above
+        self.derived = [
+            d.name for d in model.deterministics if {*parents(model, [d])} & {*self.arrays}
         ]
+        above = set(ancestors([self.mixture]))
+        continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
+        self.scalars = [rv for rv in continuous if rv.ndim == 0 and rv in above]
+        behind = set(parents(model, self.parameters[5:])) - set(ancestors(self.parameters[:5]))
+        self.yields = [rv for rv in continuous if rv.ndim == 1 and rv in behind]
 
     @property
     def needed(self) -> list[Any]:
@@ -74,27 +80,21 @@ class Block:
         if self.scores in model.free_RVs and isinstance(self.scores.owner.op, pm.Dirichlet):
             _check_dirichlet(model, self.scores, self.subspace, count)
             alpha = self.scores.owner.inputs[2] * np.ones(self.subspace.observed.shape)
-            self.parameters = [variance, alpha, 0.0]
+            self.parameters = [variance, alpha]
             return bool(parents(model, [alpha]) or np.ptp(value_of(alpha), axis=1).any())
         _require_own(model, self.scores, ScoresRV, self.mixture)
-        concentration, imbalance = self.scores.owner.inputs[3:]
-        self.parameters = [variance, concentration, 0.0]
-        if parents(model, [imbalance]) or value_of(imbalance).any():
-            _require_own(model, imbalance, ImbalanceRV, self.mixture)
-            self.imbalance, self.parameters[2] = imbalance, imbalance.owner.inputs[3]
-            self.arrays.append(imbalance)
+        self.parameters = [variance, self.scores.owner.inputs[3]]
         return self.scores.owner.op.by_factor
 
     def _refuse_readers(self, model: pm.Model) -> None:
-        tensors = [tensor for tensor in self.parameters if not isinstance(tensor, float)]
         for array in self.arrays:
-            if array in parents(model, tensors):
+            if array in parents(model, self.parameters):
                 raise UnsupportedModelError(
                     f"The noise or the concentration depends on {array.name!r}, which the step "
                     "cannot follow. Make them depend on covariates instead."
                 )
             readers = [f.name for f in dependants(model, [array]) if f in self.readers]
-            if readers and (self.integrated or array is self.imbalance):
+            if readers and self.integrated:
                 raise UnsupportedModelError(
                     f"{readers} depend on {array.name!r}, which the step cannot follow in this "
                     "model. Use nb.LinearMixture, and relate them to its scores or vertices."

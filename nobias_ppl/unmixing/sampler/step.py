@@ -13,6 +13,7 @@ from nobias_ppl.inference.model_graph import Point
 from nobias_ppl.unmixing.results import alignment
 from nobias_ppl.unmixing.sampler.block import Block
 from nobias_ppl.unmixing.sampler.explicit.chain import ExplicitSampler
+from nobias_ppl.unmixing.sampler.explicit.moves import swap_labels
 from nobias_ppl.unmixing.sampler.integrated.chain import IntegratedSampler
 
 JUMPS = ("switch", "birth", "death")
@@ -63,18 +64,19 @@ class ReversibleJump(BlockStep):
         self.block = block = Block(model)
         if vars is not None:  # The block may go unsaid.
             vars = [*(vars if isinstance(vars, list | tuple) else [vars]), *block.needed]
-        variables = self.choose(model, vars, block.needed, block.scalars)
+        variables = self.choose(model, vars, block.needed, block.scalars + block.yields)
         super().__init__(variables, model)
         scalars = [rv for rv in block.scalars if rv in variables]
+        yields = [rv for rv in block.yields if rv in variables]
         sampler = IntegratedSampler if block.integrated else ExplicitSampler
-        self.sampler: Any = sampler(model, block, scalars)
+        self.sampler: Any = sampler(model, block, scalars + yields)
         self.updates = {rv.name: "slice sampling and reversible jump" for rv in scalars}
+        self.updates |= {rv.name: "slice sampling" for rv in yields}
         self.updates |= {rv.name: sampler.array_update for rv in block.arrays}
-        if block.imbalance is not None:
-            self.updates[block.imbalance.name] = "Metropolis and reversible jump"
         if block.count is not None:
             self.updates[block.count.name] = "reversible jump"
         self.unmonitored = tuple(rv.name for rv in block.needed)
+        self._model = model
         self.sweeps, self.jumps, self.pilot_sweeps = sweeps, jumps, pilot_sweeps
 
         n_samples, most = shape = block.subspace.observed.shape
@@ -133,20 +135,36 @@ class ReversibleJump(BlockStep):
         checks = (memory["draws"] - 1) // (self.default_tune_steps + self.first_draws)
         usual = sampler.default_sweeps(state.count) * min(checks + 1, 4)
         sweeps = usual if self.sweeps is None else self.sweeps
+        if not (self.tune or self.block.integrated):
+            # Until the user's own variables have taken to the factors, any two could swap.
+            state = swap_labels(rng, sampler.target, state)
         state, recorded = sampler.sweep(rng, state, sweeps)
         recorded["log_likelihood"] += self.block.subspace.log_offset
         stats |= recorded | {"n_factors": state.count, "first_n_factors": memory["first"]}
-        stats |= {"sweeps": sweeps, "exchangeable": self.block.relabelled}
+        stats |= {
+            "sweeps": sweeps,
+            "exchangeable": self.block.exchangeable and not self.block.derived,
+        }
         return sampler.pack(state), [stats]
 
     def align(self, idata: xr.DataTree) -> xr.DataTree:
-        if self.block.integrated or not self.block.relabelled:
+        if self.block.integrated or not self.block.exchangeable:
             return idata
-        return alignment.relabelled(idata, [rv.name for rv in self.block.arrays])
+        idata = alignment.relabelled(idata, *(rv.name for rv in self.block.arrays))
+        if self.block.derived:
+            idata["posterior"] = pm.compute_deterministics(
+                idata["posterior"].to_dataset().drop_vars(self.block.derived),
+                var_names=self.block.derived,
+                model=self._model,
+                merge_dataset=True,
+                progressbar=False,
+                compile_kwargs={"mode": "FAST_COMPILE"},
+            )
+        return idata
 
     def monitored(self, aligned: xr.DataTree) -> dict[str, np.ndarray]:
         names = [rv.name for rv in self.block.arrays]
-        return alignment.monitored(aligned, self.block.subspace, *names[:2])
+        return alignment.monitored(aligned, self.block.subspace, *names)
 
     def finish(self, aligned: xr.DataTree) -> xr.DataTree:
         return alignment.with_records_in_place(

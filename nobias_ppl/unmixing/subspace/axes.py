@@ -34,7 +34,6 @@ class Axes(NamedTuple):
     gene_squares: np.ndarray  # (genes,): sums of squares about the mean
     outside: np.ndarray  # (samples,): squared distance from the axes
     scaling: Scaling
-    errors: np.ndarray | None = None  # (genes,): if the axes are not the samples' own
 
     @property
     def spread(self) -> np.ndarray:
@@ -43,8 +42,6 @@ class Axes(NamedTuple):
 
     def gene_errors(self, n_axes: int) -> np.ndarray:
         """Each gene's residual standard deviation about the first `n_axes` axes."""
-        if self.errors is not None:
-            return self.errors
         n_samples = len(self.whitened)
         squares = self.gene_squares - n_samples * (self.loadings[:, :n_axes] ** 2).sum(axis=1)
         floor = NOISE_FLOOR * (self.mean**2).mean()
@@ -91,8 +88,6 @@ def absorbed_noise(axes: Axes, n_axes: int) -> np.ndarray:
     A sample of leverage h loses about 2h of its own noise, and gains h of the average sample's.
     """
     weights, leverage = axes.scaling.weights, axes.leverages(n_axes)
-    if axes.errors is not None:  # Only the mean was fitted to the samples.
-        return axes.errors @ axes.errors / len(weights) / weights
     average = axes.eigenvalues[n_axes:].sum() / (len(weights) - 1 - n_axes)
     own = weights * axes.residuals(n_axes) / np.maximum(1 - leverage, 0.01)
     absorbed = leverage * np.clip(2 * own / average - 1, 0.01, 10)

@@ -8,6 +8,8 @@ import numpy as np
 from nobias_ppl.errors import InputError
 from nobias_ppl.unmixing.expression import Expression
 from nobias_ppl.unmixing.knowledge import Knowledge, Markers, Matrix, Sheet, gather
+from nobias_ppl.unmixing.reference.panel import Panel, panel_of
+from nobias_ppl.unmixing.reference.profiles import Reference
 from nobias_ppl.unmixing.subspace import spectrum
 from nobias_ppl.unmixing.subspace.axes import Axes, absorbed_noise, principal_axes
 from nobias_ppl.unmixing.subspace.batches import adjusted
@@ -15,7 +17,6 @@ from nobias_ppl.unmixing.subspace.candidates import axis_noise
 from nobias_ppl.unmixing.subspace.occam import best_fit
 from nobias_ppl.unmixing.subspace.paper import paper_reduction
 from nobias_ppl.unmixing.subspace.record import GeneMap, Reduction, Subspace
-from nobias_ppl.unmixing.subspace.reference import reference_reduction
 from nobias_ppl.unmixing.subspace.robust import robust_reduction
 from nobias_ppl.unmixing.subspace.weights import first_axes, refined_scaling
 
@@ -33,25 +34,34 @@ def project(
     model: str = "robust",
     factors: int | None = None,
     max_factors: int | None = None,
-    reference: Matrix | None = None,
+    reference: Matrix | Reference | None = None,
     markers: Markers | None = None,
     samples: Sheet | None = None,
     adjust: str | Sequence[str] = (),
-) -> Subspace:
-    """Reduce a matrix to a few axes, and set the priors that depend on them.
+    compare: str | None = None,
+) -> Subspace | Panel:
+    """Reduce a matrix to what a model is written on, and set the priors that depend on it.
 
-    The arguments are those of ``unmix``.
+    That is a ``Subspace`` of a few axes or, with a reference, a ``Panel`` of marker genes. The
+    arguments are those of ``unmix``.
     """
     knowledge = gather(
-        expression, reference=reference, markers=markers, samples=samples, adjust=adjust
+        expression,
+        reference=reference,
+        markers=markers,
+        samples=samples,
+        adjust=adjust,
+        compare=compare,
     )
     return subspace_of(knowledge, model, factors, max_factors)
 
 
 def subspace_of(
     knowledge: Knowledge, model: str, factors: int | None, max_factors: int | None
-) -> Subspace:
+) -> Subspace | Panel:
     counts = factor_range(knowledge, model, factors, max_factors)
+    if knowledge.reference is not None:
+        return panel_of(knowledge, counts)
     expression, used = knowledge.expression, knowledge.used
     values = expression.values if used.all() else expression.values[used]
     n_covariates, depths = knowledge.design.shape[1], expression.library_sizes
@@ -70,20 +80,15 @@ def subspace_of(
         whole = expression.values.copy()
         whole[used] = values
         expression = replace(expression, values=whole)
-    if knowledge.reference is not None:
-        reference = knowledge.reference[used]
-        found = reference_reduction(values, reference, expression, counts, n_covariates)
-        squares = found.axes.residuals(found.likely_axes) + absorbed_noise(
-            found.axes, found.likely_axes
-        )
-        return _assemble(knowledge, expression, found, -_log_fit(squares, len(values)))
-    first = survey(values)
+    first, chosen = survey(values), None
     if model == "paper":
         found = paper_reduction(values, counts, n_covariates)
     else:
+        if len(counts) > 1 and (chosen := spectrum.chosen_count(first, n_covariates)):
+            counts = [min(max(chosen, counts[0]), counts[-1])]
         found = robust_reduction(values, first, counts, knowledge)
     offset = _log_jacobian(found.axes) - _log_baseline(values, depths, first, n_covariates)
-    return _assemble(knowledge, expression, found, offset)
+    return replace(_assemble(knowledge, expression, found, offset), chosen=bool(chosen))
 
 
 def factor_range(
@@ -104,30 +109,30 @@ def factor_range(
             f"{source}: is constant: no gene differs between samples. Give samples that differ."
         )
     allowed, usual = min(free_samples, n_genes) - 1, max(DEFAULT_MAX_FACTORS, n_known)
+    limit = MAX_FACTORS
     if knowledge.reference is not None:
+        free_samples = n_samples - knowledge.gene_design.shape[1]
         allowed = n_known + max(min(free_samples, n_genes - n_known) - 2, 0)
-        usual = n_known + DEFAULT_MAX_UNKNOWN
-    if allowed < 2 or (free_samples < 3 and free_samples < n_samples):
+        usual, limit = n_known + DEFAULT_MAX_UNKNOWN, max(limit, n_known)
+    if allowed < 2 or (free_samples < 3 and knowledge.adjusted):
         raise InputError(
             f"{source}: has {has}. Unmixing needs at least 3 of each, or a reference of two types."
         )
     for option, value in (("--factors", factors), ("--max-factors", max_factors)):
-        if value is not None and (
-            value != int(value) or not max(2, n_known) <= value <= MAX_FACTORS
-        ):
+        if value is not None and (value != int(value) or not max(2, n_known) <= value <= limit):
             raise InputError(
                 f"{source}: {option} is {value}. Give a whole number of factors from "
-                f"{max(2, n_known)} to {min(allowed, MAX_FACTORS)}: no fewer than the named types, "
-                f"and within what the samples allow and the limit of {MAX_FACTORS}."
+                f"{max(2, n_known)} to {min(allowed, limit)}: no fewer than the named types, "
+                f"and within what the samples allow and the limit of {limit}."
             )
-    if (most := max(factors or 0, max_factors or 0, n_known)) > min(allowed, MAX_FACTORS):
+    if (most := max(factors or 0, max_factors or 0, n_known)) > min(allowed, limit):
         raise InputError(
             f"{source}: {most} factors need more samples and more genes than that, and the limit "
-            f"is {MAX_FACTORS}. It has {has}. Ask for {min(allowed, MAX_FACTORS)} factors or fewer."
+            f"is {limit}. It has {has}. Ask for {min(allowed, limit)} factors or fewer."
         )
     if factors is None:
         fewest = max(n_known, 1 + (model == "paper"))
-        return list(range(fewest, int(max_factors or min(usual, allowed, MAX_FACTORS)) + 1))
+        return list(range(fewest, int(max_factors or min(usual, allowed, limit)) + 1))
     if max_factors is not None and factors > max_factors:
         raise InputError(f"--factors {factors} exceeds --max-factors {max_factors}. Give only one.")
     return [int(factors)]
@@ -184,7 +189,7 @@ def _assemble(
         log_offset=log_offset,
         gene_map=GeneMap.of(expression, knowledge.used, axes, likely),
         notes=knowledge.notes,
-        warnings=expression.warnings + found.warnings + _outliers(expression, noise),
+        warnings=knowledge.warnings + found.warnings + _outliers(expression, noise),
     )
 
 

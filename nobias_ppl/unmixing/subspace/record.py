@@ -1,10 +1,11 @@
 """A matrix reduced to a few axes. R counts factors, and K = R - 1 axes."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from nobias_ppl.errors import InputError
 from nobias_ppl.unmixing.expression import Expression
 from nobias_ppl.unmixing.kernels.vertices import VertexPrior
 from nobias_ppl.unmixing.subspace.axes import Axes
@@ -119,7 +120,8 @@ class Subspace:
         axis_noise: (axes,) the variance that such noise gives each whitened coordinate.
         strengths: of the pattern that R factors leave over, at R - 1, as a multiple of the noise.
         replicates: for ``IntegratedMixture``, how many samples count as one in placing vertices.
-        types: the names of the first factors, from a reference or from markers.
+        chosen: whether R was fixed because the patterns show no clear gap.
+        types: the names of the first factors, from markers.
         log_offset: (samples,) added to log-likelihoods, to bring them near zero for ArviZ.
         gene_map: None where no matrix lies behind the subspace.
         notes, warnings: sentences for the summary.
@@ -137,6 +139,7 @@ class Subspace:
     axis_noise: np.ndarray = field(repr=False)
     strengths: tuple[float, ...] = field(default=(), repr=False)
     replicates: float = 1.0
+    chosen: bool = False
     types: tuple[str, ...] = ()
     log_offset: np.ndarray | float = field(default=0.0, repr=False)
     gene_map: GeneMap | None = field(default=None, repr=False)
@@ -158,8 +161,19 @@ class Subspace:
 
     @property
     def anchored(self) -> bool:
-        """Whether markers or a reference place the vertices, as they do in the robust model."""
+        """Whether markers place the vertices, as they do in the robust model."""
         return bool(self.candidates[self.max_factors].prior.to_shares.size)
+
+    def signature(self, gene: str, vertices: Any) -> Any:
+        """(factors,) one gene's level in each factor, in the matrix's linear units.
+
+        `vertices` is the model's variable, or an array of its draws.
+        """
+        genes = self.gene_map
+        if genes is None or genes.genes.count(gene) != 1:
+            raise InputError(f"The matrix must have one gene named {gene!r}. Check the name.")
+        row = genes.genes.index(gene)
+        return genes.mean[row] + vertices @ genes.loadings[row]
 
     @classmethod
     def fixed(

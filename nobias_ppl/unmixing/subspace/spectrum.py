@@ -1,29 +1,30 @@
-"""Which principal axes are factors, and which are misfit.
+"""A hand-set prior of which principal axes are factors, and which are misfit.
 
 Real matrices hold many patterns that exceed the noise and are no factors: batches, saturation,
-RNA quality. Three things tell them apart, and each has a law under either reading.
+RNA quality. Two things tell them apart, and each has a law under either reading.
 
 - The spacings: the log ratios of successive eigenvalues, less the noise. Factors are of like size,
   a wide gap follows them, and misfit then fades as a long run of ever closer patterns.
 - The response: how much the most responsive genes change along an axis.
-- The curvature: a response that is not linear makes an axis a quadratic of the earlier ones.
 
 docs/unmixing_models.md gives the laws.
 """
 
 import numpy as np
 from scipy import stats
-from scipy.spatial.distance import cdist
 
 from nobias_ppl.unmixing.subspace.axes import Axes
-from nobias_ppl.unmixing.subspace.occam import axis_gains
-from nobias_ppl.unmixing.subspace.simplex import lift
 
 _SPACINGS = 35
 # A pattern is seen if it exceeds the noise's largest eigenvalue by this part of it.
 LEAST_EXCESS = 0.15
 # The log odds against a factor that does not rise above the noise.
 _HIDDEN_FACTOR = -6.0
+# A pattern of this many times the noise's largest eigenvalue is beyond doubt.
+SURE_PATTERN = 2
+# A cohort has at least this many such patterns, and none is this many times the next.
+LONG_RUN, CLEAR_GAP = 6, 3
+_RULED_OUT = -100.0
 
 Law = list[tuple[float, stats.rv_continuous]]
 _BETWEEN_FACTORS: Law = [(0.85, stats.expon(scale=0.6)), (0.15, stats.expon(scale=2.0))]
@@ -31,14 +32,7 @@ _AFTER_FACTORS: Law = [(0.7, stats.gamma(2, scale=1.2)), (0.3, stats.expon(scale
 _WITHIN_MISFIT: list[Law] = [
     [(0.97, stats.halfnorm(scale=1.2 / rank)), (0.03, stats.expon())] for rank in (1, 2, 3)
 ]
-# Of the log of the first pattern's size over the least that can be seen.
-_FIRST_FACTOR: Law = [(1.0, stats.halfnorm(scale=7))]
-_FIRST_MISFIT: Law = [(1.0, stats.halfnorm(scale=2))]
-# By their chance: in most matrices factors change some genes greatly, and in a few none do.
-_FACTOR_RESPONSES: dict[float, Law] = {
-    0.85: [(0.9, stats.lognorm(0.6, scale=0.45)), (0.1, stats.lognorm(1, scale=0.15))],
-    0.15: [(1.0, stats.lognorm(0.6, scale=0.13))],
-}
+_FACTOR_RESPONSE: Law = [(0.8, stats.lognorm(0.6, scale=0.45)), (0.2, stats.lognorm(1, scale=0.15))]
 _MISFIT_RESPONSE: Law = [(1.0, stats.lognorm(0.75, scale=0.1))]
 
 
@@ -59,27 +53,39 @@ def evidence_of(axes: Axes, n_covariates: int) -> np.ndarray:
 
     Each covariate that was divided out took one pattern with it.
     """
+    excess, odds = _patterns(axes, n_covariates)
+    sizes = excess[excess > LEAST_EXCESS] / LEAST_EXCESS
+    odds[len(sizes) :] = np.minimum(odds[len(sizes) :], 0) + _HIDDEN_FACTOR
+    # Replicates, too, show faint patterns.
+    odds[:1] += np.log(np.clip(excess[0], LEAST_EXCESS, 1))
+    evidence = _spacing_evidence(sizes, len(odds)) + np.append(0, odds.cumsum())
+    if len(odds) and 1 + excess[0] > SURE_PATTERN:
+        evidence[0] = evidence[1:].max() + _RULED_OUT
+    return evidence
+
+
+def chosen_count(axes: Axes, n_covariates: int) -> int | None:
+    """The number of factors to take where a long run of patterns fades with no clear gap.
+
+    Nothing then marks where factors end. The leading axes are taken for as long as they stand
+    above the noise and change genes more as factors do than as misfit does.
+    """
+    excess, odds = _patterns(axes, n_covariates)
+    strengths = np.append(1 + excess, 1)
+    sure = strengths > SURE_PATTERN
+    if sure.sum() < LONG_RUN or (strengths[:-1] > CLEAR_GAP * strengths[1:]).any():
+        return None
+    return 1 + max(int(np.cumprod(sure[: len(odds)] & (odds > 0)).sum()), 1)
+
+
+def _patterns(axes: Axes, n_covariates: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each pattern's excess in units of the noise, and each axis's log odds from its response."""
     n_samples = len(axes.whitened)
     eigenvalues = axes.eigenvalues[: n_samples - 1 - n_covariates]
-    n_axes, n_rows = (
-        min(axes.whitened.shape[1], len(eigenvalues) - 1),
-        max(len(axes.mean), n_samples - 1),
-    )
-    excess, edge = above_noise(eigenvalues, n_rows)
-    sizes = excess[excess > LEAST_EXCESS * edge] / (LEAST_EXCESS * edge)
-
-    responses = _responses(axes, n_axes)
-    odds = np.array([_log(law, "pdf", responses) for law in _FACTOR_RESPONSES.values()])
-    odds += np.minimum(axis_gains(eigenvalues, n_rows, n_axes), 0) - _log(
-        _MISFIT_RESPONSE, "pdf", responses
-    )
-    odds -= [_curvature_odds(axes, k) for k in range(n_axes)]
-    odds[:, len(sizes) :] = np.minimum(odds[:, len(sizes) :], 0) + _HIDDEN_FACTOR
-    if len(sizes):
-        height = np.log(sizes[:1])
-        odds[:, :1] += _log(_FIRST_FACTOR, "pdf", height) - _log(_FIRST_MISFIT, "pdf", height)
-    by_genes = np.log(list(_FACTOR_RESPONSES))[:, None] + odds.cumsum(axis=1)
-    return _spacing_evidence(sizes, n_axes) + np.append(0, np.logaddexp.reduce(by_genes))
+    excess, edge = above_noise(eigenvalues, max(len(axes.mean), n_samples - 1))
+    responses = _responses(axes, min(axes.whitened.shape[1], len(eigenvalues) - 1))
+    factor, misfit = (_log(law, "pdf", responses) for law in (_FACTOR_RESPONSE, _MISFIT_RESPONSE))
+    return excess / edge, factor - misfit
 
 
 def steepened(evidence: dict[int, float]) -> dict[int, float]:
@@ -117,23 +123,6 @@ def _responses(axes: Axes, n_axes: int) -> np.ndarray:
         sure = np.abs(loading) - 3 * axes.gene_errors(k + 1) / np.sqrt(len(axes.whitened))
         responses.append(np.sort(sure[high] / axes.mean[high])[-n_responsive:].mean())
     return np.clip(responses, 0.03, 2)
-
-
-def _curvature_odds(axes: Axes, k: int) -> float:
-    """The log odds of misfit, from how little of axis k a quadratic in the earlier axes leaves."""
-    stride = -(-len(axes.whitened) // 300)
-    points, roots = axes.whitened[::stride, : k + 1], np.sqrt(axes.scaling.weights[::stride])
-    # Replicates add no freedom.
-    n_mixtures = (1 / (cdist(points, points) < 0.3).sum(axis=1)).sum()
-    freedom = n_mixtures - (k + 1) * (k + 2) / 2
-    if not k or k > 6 or freedom < 2:
-        return 0.0
-    terms, (first, second) = lift(points[:, :k]), np.triu_indices(k + 1)
-    quadratic, axis = terms[:, first] * terms[:, second] * roots[:, None], points[:, k] * roots
-    left = axis - quadratic @ np.linalg.lstsq(quadratic, axis)[0]
-    share = np.clip(left @ left / (axis @ axis), 0.02, 0.99)
-    by_chance = 0.9 * stats.beta.pdf(share, freedom / 2, k * (k + 1) / 4) + 0.1 * 2 * share
-    return float(np.log1p(0.5 * stats.expon.pdf(share, scale=0.1) / by_chance))
 
 
 def _log(law: Law, function: str, values: np.ndarray) -> np.ndarray:

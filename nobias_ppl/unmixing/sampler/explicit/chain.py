@@ -12,15 +12,16 @@ from nobias_ppl.unmixing.sampler.explicit.moves import (
     Tuning,
     jump,
     propose,
-    swap_labels,
     sweep_block,
     update_concentration,
     update_scalar,
 )
 from nobias_ppl.unmixing.sampler.explicit.target import State, Target
-from nobias_ppl.unmixing.sampler.explicit.warm_up import WITHIN_REACH, run_pilots
+from nobias_ppl.unmixing.sampler.explicit.warm_up import run_pilots
 
 _SCORE_PROPOSALS = 5
+# In warm-up, a chain this many nats below the best evidence is put there.
+_STRANDED = 10
 
 
 class ExplicitSampler:
@@ -52,7 +53,7 @@ class ExplicitSampler:
 
     def rescue(self, state: State) -> State:
         best = max(self.tunings.values(), key=lambda tuning: tuning.log_evidence)
-        if self.tunings[state.count].log_evidence < best.log_evidence - 3 * WITHIN_REACH:
+        if self.tunings[state.count].log_evidence < best.log_evidence - _STRANDED:
             return self._pilot_state(best, state.point)
         return state
 
@@ -70,7 +71,6 @@ class ExplicitSampler:
         self, rng: np.random.Generator, state: State, n_sweeps: int
     ) -> tuple[State, dict[str, Any]]:
         target, tuning, rates = self.target, self.tunings[state.count], np.zeros(3)
-        state = swap_labels(rng, target, state)
         for done in range(1, n_sweeps + 1):
             rates += sweep_block(rng, target, state, tuning.stretch_step)[:-1]
             for name, width in tuning.widths.items():
@@ -79,7 +79,7 @@ class ExplicitSampler:
                     state = update_concentration(rng, target, state, name, width)
                 elif done == n_sweeps:
                     update_scalar(rng, target, state, name, width)
-        arrays = state.vertices, state.scores, state.imbalance, state.samples
+        arrays = state.vertices, state.scores, state.samples
         vertex, face, stretch = rates / max(n_sweeps, 1)
         return state, {
             "vertex_acceptance": vertex,

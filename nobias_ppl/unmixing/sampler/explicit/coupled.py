@@ -9,11 +9,10 @@ import numpy as np
 from nobias_ppl.unmixing.kernels.faces import rock_faces
 from nobias_ppl.unmixing.kernels.scores import (
     SMALLEST_SCORE,
-    dirichlet_parameters,
     propose_scores,
     sample_log_density,
 )
-from nobias_ppl.unmixing.kernels.sweep import update_imbalance, update_vertices
+from nobias_ppl.unmixing.kernels.sweep import update_vertices
 from nobias_ppl.unmixing.sampler.explicit.target import State, Target
 
 _MOST_GROUPS = 12
@@ -32,12 +31,10 @@ def coupled_sweep(
         rng, moved.vertices, moved.scores, samples, prior, rng.permutation(state.count)
     )
     vertex *= _settle(rng, target, state, moved)
-    moved, alpha = state.copy(), dirichlet_parameters(samples, state.imbalance)
+    moved, alpha = state.copy(), samples.concentration
     face = rock_faces(rng, moved.vertices, moved.scores, alpha, prior, rng.permutation(state.count))
     face *= _settle(rng, target, state, moved)
     stretch = np.mean([_stretch(rng, target, state) for _ in range(2 * state.count)])
-    if state.imbalance_sd > 0:
-        update_imbalance(rng, state.scores, state.imbalance, samples, state.imbalance_sd)
     return vertex, face, float(stretch), 0.0
 
 
@@ -53,24 +50,38 @@ def _settle(
 
 
 def _update_scores(rng: np.random.Generator, target: Target, state: State) -> None:
-    """Propose each sample's scores afresh or by a small step, and settle them group by group."""
-    arrays, fresh = (state.imbalance, state.samples), state.scores.copy()
+    """Propose each sample's scores afresh or by a small step, and settle them group by group.
+
+    Each proposal is first tested with the guide in place of the user's factors. The group's test
+    then puts right what the guide got wrong.
+    """
+    samples, fresh = state.samples, state.scores.copy()
+    guide = target.guide(state)
     if rng.random() < 0.7:
-        log_ratios = propose_scores(rng, True, state.vertices, fresh, *arrays)
-        log_ratios -= propose_scores(rng, False, state.vertices, state.scores, *arrays)
+        log_ratios = propose_scores(rng, True, state.vertices, fresh, samples, guide)
+        log_ratios -= propose_scores(rng, False, state.vertices, state.scores, samples, guide)
     else:
         # A walk in the log ratios, for scores that the user's factors hold tightly or near zero.
         fresh *= np.exp(10 ** rng.uniform(-2.5, 0.5) * rng.normal(size=fresh.shape))
         fresh = np.maximum(fresh / fresh.sum(axis=1, keepdims=True), SMALLEST_SCORE)
-        log_ratios = sample_log_density(state.vertices, fresh, *arrays)
-        log_ratios -= sample_log_density(state.vertices, state.scores, *arrays)
+        log_ratios = sample_log_density(state.vertices, fresh, samples)
+        log_ratios -= sample_log_density(state.vertices, state.scores, samples)
         log_ratios += np.log(fresh / state.scores).sum(axis=1)
-    passed = -rng.exponential(size=len(fresh)) < log_ratios
+    guessed = _guided(guide, fresh) - _guided(guide, state.scores)
+    passed = -rng.exponential(size=len(fresh)) < log_ratios + guessed
     for group in np.array_split(rng.permutation(len(fresh)), min(len(fresh), _MOST_GROUPS)):
         if len(rows := group[passed[group]]):
             moved = state.copy()
             moved.scores[rows] = fresh[rows]
-            _settle(rng, target, state, moved)
+            _settle(rng, target, state, moved, -guessed[rows].sum())
+
+
+def _guided(guide: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each sample's log density under the guide, up to a constant."""
+    if not len(guide):
+        return np.zeros(len(scores))
+    free = scores[:, :-1]
+    return np.vecdot(free, guide[:, -1] - np.matvec(guide[:, :-1], free) / 2)
 
 
 def _stretch(rng: np.random.Generator, target: Target, state: State) -> bool:

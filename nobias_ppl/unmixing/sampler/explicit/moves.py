@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.optimize import linear_sum_assignment
 from scipy.special import gammaln
 
 from nobias_ppl.inference import student_t
@@ -12,27 +11,22 @@ from nobias_ppl.inference.model_graph import slice_sample
 from nobias_ppl.unmixing.kernels.scores import propose_scores
 from nobias_ppl.unmixing.kernels.sweep import sweep
 from nobias_ppl.unmixing.kernels.vertices import invert_lifted
+from nobias_ppl.unmixing.results.alignment import matching
 from nobias_ppl.unmixing.sampler.explicit.coupled import coupled_sweep
 from nobias_ppl.unmixing.sampler.explicit.target import State, Target
 
 DEGREES_OF_FREEDOM = 8
 
 
-def matching(vertices: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """The order of `vertices` (R, K) that brings them nearest to `reference`."""
-    return linear_sum_assignment(reference @ vertices.T, maximize=True)[1]
-
-
 def relabel(state: State, order: np.ndarray) -> None:
-    state.vertices, state.imbalance = state.vertices[order], state.imbalance[order]
+    state.vertices = state.vertices[order]
     state.scores = np.ascontiguousarray(state.scores[:, order])
 
 
 def flatten(target: Target, state: State) -> np.ndarray:
-    """All that a jump proposes apart from the scores: vertices, scalars, then any imbalance."""
+    """All that a jump proposes apart from the scores: vertices, then scalars."""
     scalars = [float(state.point[name]) for name in target.scalar_names]
-    imbalance = np.zeros(0) if target.block.imbalance is None else state.imbalance
-    return np.concatenate([state.vertices.ravel(), scalars, imbalance])
+    return np.concatenate([state.vertices.ravel(), scalars])
 
 
 @dataclass
@@ -70,15 +64,13 @@ class Tuning:
 def sweep_block(
     rng: np.random.Generator, target: Target, state: State, stretch_step: float
 ) -> tuple[float, float, float, float]:
-    """Move the vertices, scores and imbalance. Returns the kernel's rates."""
+    """Move the vertices and scores. Returns the kernel's rates."""
     if state.count == 1:
-        state.imbalance[:] = state.imbalance_sd * rng.normal()
         return 0.0, 0.0, 0.0, 0.0
     if target.block.readers:
         return coupled_sweep(rng, target, state)
     prior = target.subspace.candidates[state.count].prior
-    arrays = state.vertices, state.scores, state.imbalance
-    return sweep(rng, *arrays, state.samples, prior, state.imbalance_sd, stretch_step)
+    return sweep(rng, state.vertices, state.scores, state.samples, prior, stretch_step)
 
 
 def swap_labels(rng: np.random.Generator, target: Target, state: State) -> State:
@@ -103,7 +95,7 @@ def update_scalar(
         if value != state.point[name]:
             state.point[name] = np.array(value, dtype)
             target.evaluate(state)
-        upper = target.upper_density(state)
+        upper = state.other_density
         return upper + target.sample_density(state) if np.isfinite(upper) else -np.inf
 
     new = slice_sample(log_density, float(state.point[name]), rng, width)
@@ -121,9 +113,9 @@ def dilate(rng: np.random.Generator, target: Target, state: State, name: str, st
 
     The samples stay where they are. Returns the next state.
     """
-    moved = State(state.vertices, state.scores, state.imbalance, dict(state.point))
+    moved = State(state.vertices, state.scores, dict(state.point))
     moved.point[name] = np.asarray(state.point[name] + step * rng.normal(), state.point[name].dtype)
-    upper = target.upper_density(target.evaluate(moved))
+    upper = target.evaluate(moved).other_density
     if not np.isfinite(upper):
         return state
     # A symmetric Dirichlet's variance is proportional to 1 / (R α + 1).
@@ -138,7 +130,7 @@ def dilate(rng: np.random.Generator, target: Target, state: State, name: str, st
         return state
     log_ratio = dilation_jacobian(factor, *state.scores.shape)
     log_ratio += upper + target.vertex_density(moved) + target.sample_density(moved)
-    log_ratio -= target.upper_density(state) + target.vertex_density(state)
+    log_ratio -= state.other_density + target.vertex_density(state)
     accepted = bool(-rng.exponential() < log_ratio - target.sample_density(state))
     return moved if accepted else state
 
@@ -160,15 +152,15 @@ def log_weight(
     density, block = target.vertex_density(state), target.block
     if not np.isfinite(density + (0 if block.readers else state.other_density)):
         return -np.inf
-    arrays = state.vertices, state.scores, state.imbalance
-    density += propose_scores(rng, draw_scores, *arrays, state.samples).sum()
+    arrays = state.vertices, state.scores
+    density += propose_scores(rng, draw_scores, *arrays, state.samples, target.guide(state)).sum()
     if block.readers and draw_scores:
         target.evaluate(state)
     ordered = State(*arrays, state.point)
     if block.exchangeable:
         relabel(ordered, matching(state.vertices, tuning.reference))
     proposal = tuning.log_density(flatten(target, ordered), block.exchangeable)
-    return density + target.upper_density(state) - proposal
+    return density + state.other_density - proposal
 
 
 def propose(
@@ -181,10 +173,9 @@ def propose(
     )
     vertices, rest = vector[: reference.size].reshape(reference.shape), vector[reference.size :]
     scalars = {
-        n: np.array(x, point[n].dtype) for n, x in zip(target.scalar_names, rest, strict=False)
+        n: np.array(x, point[n].dtype) for n, x in zip(target.scalar_names, rest, strict=True)
     }
-    imbalance = np.zeros(count) if target.block.imbalance is None else rest[-count:]
-    state = State(vertices, tuning.state.scores.copy(), imbalance, {**point, **scalars})
+    state = State(vertices, tuning.state.scores.copy(), {**point, **scalars})
     if target.block.exchangeable:
         # Refusing draws of another labelling leaves one term in the symmetrised density.
         if (matching(vertices, reference) != np.arange(count)).any():

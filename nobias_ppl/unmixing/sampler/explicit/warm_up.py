@@ -11,14 +11,13 @@ from scipy.special import logsumexp
 
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.model_graph import Point
+from nobias_ppl.unmixing.results.alignment import matching
 from nobias_ppl.unmixing.sampler.explicit.moves import (
     Tuning,
     flatten,
     log_weight,
-    matching,
     propose,
     relabel,
-    swap_labels,
     sweep_block,
     update_scalar,
 )
@@ -62,7 +61,7 @@ def _first_state(
 ) -> State | None:
     vertices = target.subspace.candidates[count].start.copy()
     scores = np.full((len(target.subspace.samples), count), 1 / count)
-    state = target.evaluate(State(vertices, scores, np.zeros(count), dict(point)))
+    state = target.evaluate(State(vertices, scores, dict(point)))
     if count > 1 and np.linalg.matrix_rank(vertices[1:] - vertices[0]) == count - 1:
         # With little noise, a simplex that leaves a sample outside would take long to reach it.
         points = state.samples.coordinates
@@ -72,8 +71,12 @@ def _first_state(
         scores = np.maximum(barycentric(points, state.vertices), 1e-6)
         state.scores[:] = scores / scores.sum(axis=1, keepdims=True)
     if not target.block.exchangeable:
+        if count > 2 and (fewer := target.anchors.get(count - 1)) and not target.subspace.types:
+            # A factor that keeps its place from one count to the next keeps the user's variables.
+            order = matching(state.vertices[:, :-1], fewer.vertices)
+            relabel(state, np.append(order, np.setdiff1d(range(count), order)))
         state = _best_order(target, state)
-    if not np.isfinite(target.upper_density(state)):
+    if not np.isfinite(state.other_density):
         return None
     for name in 12 * target.scalar_names:
         if name not in target.score_scalars:
@@ -82,12 +85,13 @@ def _first_state(
 
 
 def _best_order(target: Target, state: State) -> State:
-    """The order of the unnamed factors that best suits the user's priors, which tell them apart."""
+    """The order of the unnamed factors that best suits the user's priors, if they differ."""
     named, states = range(len(target.subspace.types)), []
     for order in islice(permutations(range(len(named), state.count)), 720):
         relabel(trial := state.copy(), np.array([*named, *order]))
         states.append(target.evaluate(trial))
-    return max(states, key=target.density)
+    fits = [trial.other_density + target.sample_density(trial) for trial in states]
+    return states[int(np.argmax(fits)) if max(fits) > fits[0] + 1e-6 else 0]
 
 
 def _run(
@@ -99,7 +103,10 @@ def _run(
     n_sweeps: int,
 ) -> Tuning:
     widths = dict.fromkeys(target.scalar_names, 3.0) | widths
+    if not target.block.exchangeable and n_sweeps > SHORT_SWEEPS:
+        state = _best_order(target, state)
     reference, vectors = state.vertices.copy(), []
+    _anchor(target, state)
     for done in range(1, n_sweeps + 1):
         rate = max(0.03, 2 / (done + 5))
         surplus = sweep_block(rng, target, state, stretch_step)[-1]
@@ -111,16 +118,21 @@ def _run(
                 widths[name] += rate * (9 * abs(float(state.point[name]) - before) - width)
         if target.block.exchangeable:
             relabel(state, matching(state.vertices, reference))
-        else:
-            state = swap_labels(rng, target, state)
         reference += max(0.01, 1 / done) * (state.vertices - reference)
         vectors.append(flatten(target, state))
+    _anchor(target, state)
     kept = np.array(vectors[n_sweeps // 3 :])
     covariance = np.atleast_2d(np.cov(kept.T))
     variances = np.maximum(covariance.diagonal(), 1e-12)
     shrink = len(variances) / (len(variances) + len(kept) / 5)
     covariance = (1 - shrink) * covariance + shrink * np.diag(variances)
     return Tuning(state, stretch_step, widths, kept.mean(axis=0), np.linalg.cholesky(covariance))
+
+
+def _anchor(target: Target, state: State) -> None:
+    """Off the faces, where a user's density, such as that of a log share, may bend without end."""
+    target.anchors[state.count] = anchor = state.copy()
+    anchor.scores = 0.95 * state.scores + 0.05 / state.count
 
 
 def _log_evidence(rng: np.random.Generator, target: Target, tuning: Tuning, n_draws: int) -> float:

@@ -20,8 +20,8 @@ class IntegratedSampler:
 
     array_update = "Hamiltonian, Metropolis and reversible jump"
 
-    def __init__(self, model: pm.Model, block: Block, scalars: list[Any]) -> None:
-        self.target = Target(model, block, scalars)
+    def __init__(self, model: pm.Model, block: Block, free: list[Any]) -> None:
+        self.target = Target(model, block, free)
         self.read_data, self.unpack, self.pack = (
             self.target.read_data,
             self.target.unpack,
@@ -65,8 +65,8 @@ class IntegratedSampler:
         for _ in range(n_sweeps):
             state, stats = moves.sweep(rng, self.target, self.tunings[state.count], state)
         signal_shares, ratios = draw_scores(rng, state.vertices, state.layout)
-        # Nothing in the data bears on the yields, so they come from their prior.
-        yields = rng.lognormal(0, space.candidates[state.count].yield_sd, state.count)
+        state, yields = self.target.move_yields(rng, state)
+        ratios /= state.layout.weight
         amounts = signal_shares / yields
         return state, stats | {
             "mean_noise_variance": state.variance,
