@@ -18,11 +18,14 @@ from nobias_ppl.files.delimited import (
     read_rows,
     to_numbers,
 )
-from nobias_ppl.files.source import Source
+from nobias_ppl.files.source import NoTableError, Source
 from nobias_ppl.unmixing.expression import check_shape
 from nobias_ppl.unmixing.readers.headings import names_genes, read_headings
 from nobias_ppl.unmixing.readers.samples import find_samples
 from nobias_ppl.unmixing.readers.tallies import find_tallies
+
+# The headings that R and pandas put over row numbers.
+_UNNAMED = re.compile(r"|X(\.\d)?|V1|\.{3}1|Unnamed: 0|index|row\.?names")
 
 
 def read_table(
@@ -35,11 +38,13 @@ def read_table(
     first = first or at + 1
     header, body = layout.heading(at), [row for row in layout.rows[first:] if row[0][:1] != "!"]
     if not body:
-        raise InputError(f"{path}: has a header but no genes under it. Export it again.")
+        raise NoTableError(f"{path}: has a header but no genes under it. Export it again.")
     width = int(np.median([_filled_width(row) for row in body]))
     header = header[: _filled_width(header)]
     if len(header) == width - 1:
-        header = ["", *header]  # R leaves out the cell above the row names.
+        # R leaves out the cell above the row names, unless it is row numbers that lack theirs.
+        numbered = _counts_up([row[width - 1] for row in body if len(row) >= width])
+        header = [*header, ""] if numbered and width == len(layout.heading(at)) else ["", *header]
     if len(header) < width:
         raise InputError(
             f"{path}: the header on line {layout.ends[at]} has {len(header)} cells, but the rows "
@@ -55,20 +60,21 @@ def read_table(
         for j in range(len(header))
         if j == names
         or 0 < j <= described
-        or (j < names and not header[j])
+        or (j < names and _UNNAMED.fullmatch(header[j]))
+        or ((j < names or _UNNAMED.fullmatch(header[j])) and _counts_up(cells[j]))
         or header[j] in drop
         or (cells[j] and not any(map(is_number, cells[j])))
         or not (header[j] or cells[j])
     ]
     columns = sorted(set(range(len(header))) - set(others))
     if not columns:
-        raise InputError(f"{path}: has no column of numbers. Give a table of genes × samples.")
+        raise NoTableError(f"{path}: has no column of numbers. Give a table of genes × samples.")
     plain = sum(not heading.sure for heading in read_headings([header[j] for j in columns]))
     check_shape(str(path), source.lines - layout.ends[at] - 1, plain)
 
     rows = read_rows(layout, first, text=others)
     table = rows.cells
-    genes = table[names].fillna("").str.strip()
+    genes = table[names].fillna("").str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
     remark = genes.str.startswith(("!", "#", "```")) & table[columns[-1]].isna()
     if promised and len(table) != promised:
         raise InputError(
@@ -95,7 +101,7 @@ def read_table(
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if not chosen:
-        raise InputError(
+        raise NoTableError(
             f"{path}: holds only annotation, statistics or tallies. Give a table of genes × "
             "samples, or name the samples with --keep."
         )
@@ -117,32 +123,39 @@ def _filled_width(row: list[str]) -> int:
     return max(j for j, cell in enumerate(row) if cell) + 1
 
 
+def _counts_up(cells: list[str]) -> bool:
+    """Whether a column numbers its rows 1, 2, 3, as no sample does."""
+    whole = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 16]
+    return len(whole) == len(cells) >= 10 and bool((np.diff(whole) == 1).all())
+
+
 def _name_column(layout: Layout, at: int, header: list[str], cells: list[list[str]]) -> int:
     """The position of the genes' names. Refuses a table that lacks them, or lacks a header."""
     path = layout.source.path
     first = next(j for j in range(len(header)) if cells[j] or j == len(header) - 1)
     labelled = names_genes(header[first])
     if not labelled and all(is_number(cell) for cell in header[first + 1 :] if cell):
-        raise InputError(
+        raise NoTableError(
             f"{path}: line {layout.ends[at]} should name the samples, but holds numbers. Add a "
             "header, or if these are the names, put 'gene' in its first cell."
         )
-    if not labelled and read_headings([header[first]])[0].kind:
-        # As in a BED file, where the chromosome and the position come first.
-        first = next((j for j, name in enumerate(header) if name and names_genes(name)), first)
-        labelled = names_genes(header[first])
-    if not all(map(is_number, cells[first])):
-        return first
-    following = cells[first + 1] if first + 1 < len(cells) else []
-    if labelled and following and not any(map(is_number, following)) and not header[first]:
-        return first + 1  # Row numbers, then the names.
+    later = [j for j in range(first + 1, len(header)) if cells[j]]
+    named = [j for j in later if header[j] and names_genes(header[j])]
+    text = [j for j in later if not any(map(is_number, cells[j]))]
+    if 2 * sum(map(is_number, cells[first])) <= len(cells[first]):
+        # In a BED file the chromosome comes first, and elsewhere a type or a status may.
+        repeats = 2 * len(set(cells[first])) < len(cells[first])
+        describes = not labelled and (repeats or read_headings([header[first]])[0].kind)
+        return named[0] if describes and named else first
+    after_numbers = not labelled or _UNNAMED.fullmatch(header[first]) or _counts_up(cells[first])
+    if after_numbers and (found := [j for j in later[:1] if j in text and labelled] + named):
+        return found[0]  # Row numbers or a sample stand before the names.
     whole = all(cell.isdecimal() for cell in cells[first])
     if labelled or (whole and re.search("id|gene|probe", header[first], re.IGNORECASE)):
         return first
-    for j in range(first + 1, len(header)):
-        if cells[j] and not any(map(is_number, cells[j])):
-            return j
-    raise InputError(
+    if text:
+        return text[0]
+    raise NoTableError(
         f"{path}: the first column, {header[first]!r}, holds numbers, so it could be a sample or "
         "the genes' names. Put the names first, under the heading 'gene'."
     )
