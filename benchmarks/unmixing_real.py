@@ -31,7 +31,7 @@ def load(folder, case):
     """The expression, and the true shares."""
     name = case.removesuffix(MIXTURES)
     matrix, scale = MATRICES.get(name, (name, "linear"))
-    frame = pd.read_csv(folder / f"{matrix}.csv.gz", index_col=0)
+    frame = nb.read_expression(folder / f"{matrix}.csv.gz", "linear").to_frame()
     truth = pd.read_csv(folder / f"{name}_proportions.csv", index_col=0).loc[frame.columns]
     truth = truth[truth.max(axis=1) < 1] if name != case else truth
     return nb.as_expression(frame[truth.index], scale), truth
@@ -45,7 +45,9 @@ def _scored(idata, truth):
 def _count(idata, count):
     summary = nb.unmixing_summary(idata)
     chance = summary["n_factors_posterior"].get(str(count), 0.0)
-    return {"true R": count, "R found": summary["n_factors"], "P(true R)": round(chance, 2)}
+    sampled = "poor_fit" not in summary and not summary["n_factors_is_a_choice"]
+    found = {"true R": count, "R found": summary["n_factors"]}
+    return found | ({"P(true R)": round(chance, 2)} if sampled else {})
 
 
 def unsupervised(folder, case):
@@ -104,7 +106,7 @@ def influenza(folder):
     summary, markers = nb.unmixing_summary(idata), nb.marker_table(idata, 12)
     rise = max(summary["effects"], key=lambda effect: effect["lower"])
     genes = markers["gene"][markers["factor"] == rise["factor"]].tolist()
-    kept = ("n_factors", "n_factors_posterior", "converged")
+    kept = ("n_factors", "n_factors_posterior", "n_factors_is_a_choice", "converged")
     return {name: summary[name] for name in kept} | {"rise": rise, "genes": genes}
 
 
@@ -131,6 +133,8 @@ def main():
 
 def write_page(results):
     flu = results["h3n2"]
+    chance = flu["n_factors_posterior"][str(flu["n_factors"])]
+    basis = "as a choice" if flu["n_factors_is_a_choice"] else f"with probability {chance:.2f}"
     save_page(
         "unmixing_real",
         "Unmixing real matrices",
@@ -143,16 +147,18 @@ def write_page(results):
             "## Without a reference",
             "RMSE, coverage and width are the robust model's with R given, after the best "
             "matching of factors to types. *R found* and *P(true R)* come from a second run "
-            "with R free, and *converged* is for the two runs. *paper* and *NMF* are RMSEs with R "
+            "with R free, under the hand-set prior on the spectrum, and "
+            "*converged* is for the two runs. *paper* and *NMF* are RMSEs with R "
             "given. NMF is "
             "scikit-learn's, the best of 3 starts on the 10,000 highest genes.",
-            "The seven cases of the first release:",
+            "Seven cases with strong factors:",
             _with_mean(results["first"]),
-            "The four that were added later. Only the robust model is adjusted for the kit and the "
+            "Four harder ones. Only the robust model is adjusted for the kit and the "
             "degradation in `holik_gse64098`.",
             _with_mean(results["later"]),
             "## With a reference",
-            "R is free, and nothing is adjusted. NNLS is the RMSE of non-negative least squares on "
+            "Nothing is adjusted, and `other` counts against the types. "
+            "NNLS is the RMSE of non-negative least squares on "
             "all shared genes, each divided by its level plus the mean level. "
             "The reference of `mixology_rna` is the mean of its pure samples. "
             "Where another R is found than the true one, the shares are from a run with R given.",
@@ -160,8 +166,7 @@ def write_page(results):
             "The mixtures of `mixology_rna`, with one cell line left out of the reference:",
             markdown_table(results["unknown"]),
             "## H3N2 challenge (GSE30550, 17 people at 0 and 77 h)",
-            f"The default run finds {flu['n_factors']} factors, with probability "
-            f"{flu['n_factors_posterior'][str(flu['n_factors'])]:.2f}, and "
+            f"The default run takes {flu['n_factors']} factors, {basis}, and "
             f"{'converges' if flu['converged'] else 'does not converge'}. Comparing the 9 "
             "symptomatic samples at 77 h with the other 25, the share of one factor rises by "
             "{mean:.2f} (95% interval {lower:.2f} to {upper:.2f}). ".format(**flu["rise"])

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--donor", metavar="COLUMN", help="the column that gives each single cell's donor")
     add(
         "--reference-scale",
-        choices=("linear", "log2", "counts"),
+        choices=("linear", "log2", "log10", "counts"),
         help="what the reference's values are (default: guessed, like the matrix's)",
     )
     add("--markers", type=Path, metavar="FILE", help="a table with the columns gene and type")

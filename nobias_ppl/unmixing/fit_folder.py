@@ -74,6 +74,8 @@ def unmix_to_folder(
     with ResultFolder(out, request, tables=names, overwrite=overwrite, resume=resume) as folder:
         if folder.finished:
             return None
+        if sampling.get("random_seed") is None:
+            sampling["random_seed"] = folder.earlier_seed  # so that its draws come first again
         # Bad input has been refused by now, without the wait for PyMC.
         from nobias_ppl.unmixing.fit import fit_knowledge
         from nobias_ppl.unmixing.results.summary import unmixing_summary

@@ -71,8 +71,10 @@ def test_integrating_the_scores_matches_plain_monte_carlo(concentration):
     vertices, tilts = np.array([[2.0, 0], [-1, 1.5], [-1, -1]]), np.exp([0.3, 0, -0.3])
     points, ones = np.array([[0.0, 0], [2.1, 0.1], [-1.2, 0.3]]), np.ones(3)
     samples = Samples(
-        points, np.ones(2), 0 * ones, 2, 0.0, 0.09 * ones, np.full((3, 3), concentration)
+        points, np.ones(2), 0 * ones, 2, 0.0, 0.09 * ones, np.tile(concentration * tilts, (3, 1))
     )
+    # A guide changes only the proposal.
+    guide = np.tile([[4.0, 1], [1, 2], [2, 1]], (3 * (concentration == 1), 1, 1))
     scores = np.empty((3, 3))
     ours = np.exp(
         [propose_scores(rng, True, vertices, scores, samples, guide) for _ in range(20_000)]

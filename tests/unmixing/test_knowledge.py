@@ -14,50 +14,12 @@ from nobias_ppl.unmixing.covariates import Covariate, read_covariates
 from nobias_ppl.unmixing.results.effects import draw_effects
 from nobias_ppl.unmixing.results.summary import effect_table
 
-QUICK = {"chains": 1, "draws": 100, "tune": 20, "random_seed": 0, "progressbar": False}
+pytestmark = pytest.mark.usefixtures("short_pilots")
 TYPES = ["T cell", "B cell", "monocyte"]
-
-
-@pytest.fixture(scope="module")
-def mixed():
-    """Counts with no pure sample, their shares, and a reference that is off gene by gene."""
-    frame, truth = nb.simulate_mixtures(
-        1000, 24, signatures="tissue", concentration=3, depth=1e6, random_seed=1
-    )
-    platform = np.random.default_rng(0).lognormal(0, 0.15, truth.signatures.shape)
-    reference = pd.DataFrame(truth.signatures * platform, frame.index, TYPES)
-    return frame, pd.DataFrame(truth.scores, frame.columns, TYPES), reference
 
 
 def error(idata, truth):
     return np.sqrt(((nb.score_tables(idata)["mean"].to_numpy() - truth.to_numpy()) ** 2).mean())
-
-
-def test_a_reference_names_the_factors_and_needs_only_one_sample(mixed):
-    frame, truth, reference = mixed
-    shuffled = reference.sample(frac=0.9, random_state=0)
-    for samples in (frame.columns, frame.columns[:1]):
-        idata = nb.unmix(frame[samples], reference=shuffled, **QUICK)
-        tables, shares = nb.score_tables(idata), truth.loc[samples]
-        assert list(tables["mean"]) == list(nb.signature_table(idata)) == TYPES
-        assert error(idata, shares) < 0.03
-        assert ((tables["lower"] < shares) & (shares < tables["upper"])).to_numpy().mean() > 0.85
-
-
-def test_a_type_that_the_reference_lacks_is_found(mixed):
-    frame, truth, reference = mixed
-    idata = nb.unmix(frame, reference=reference[TYPES[:2]], **QUICK)
-    assert list(nb.score_tables(idata)["mean"]) == [*TYPES[:2], "factor_2"]
-    assert error(idata, truth) < 0.06
-
-
-@pytest.mark.parametrize("n_known", [2, 3])
-def test_a_references_own_errors_are_not_taken_for_types(n_known):
-    frame, truth = nb.simulate_mixtures(2000, 30, signatures="tissue", depth=1e6, random_seed=1)
-    platform = np.random.default_rng(1).lognormal(0, 0.3, truth.signatures.shape)
-    reference = pd.DataFrame(truth.signatures * platform, frame.index, TYPES)
-    subspace = nb.project(frame, reference=reference[TYPES[:n_known]])
-    assert n_known + subspace.evidence[n_known:].argmax() == 3
 
 
 def test_the_command_takes_markers_a_batch_and_a_comparison(mixed, tmp_path):
@@ -83,7 +45,7 @@ def test_the_command_takes_markers_a_batch_and_a_comparison(mixed, tmp_path):
         tmp_path / "markers.csv",
     ]
     command += ["--samples", tmp_path / "samples.csv", "--adjust", "batch", "--compare", "ill"]
-    command += ["--chains", 1, "--draws", 100, "--tune", 20, "--seed", 0]
+    command += ["--chains", 1, "--draws", 100, "--tune", 20, "--seed", 0, "--no-report"]
     assert main(list(map(str, command))) == 0
     idata, summary = nb.load_result(out)
     assert summary["n_factors"] == 3 and error(idata, truth) < 0.06
@@ -154,6 +116,8 @@ SHEET = pd.DataFrame({"kit": ["a", "b"] * 12, "same": "a"}, [f"sample_{i}" for i
         ({"markers": {"NK": ["NKG7"]}}, "no marker of NK"),
         ({"markers": {"NK": ["gene_1"]}, "model": "paper"}, "paper's model takes no"),
         ({"reference": pd.DataFrame({"NK": [100.5, 7]}, ["NKG7", "CD3E"])}, "shares 0 .* 'NKG7'"),
+        ({"groups": {"lymphocyte": ["NK"]}}, "type 'NK', which no reference"),
+        ({"cell_type": "kind"}, "Give them as --reference"),
     ],
 )
 def test_bad_knowledge_is_refused_by_its_cause(mixed, options, cause):

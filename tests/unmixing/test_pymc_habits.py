@@ -11,7 +11,7 @@ import nobias_ppl as nb
 BUILD = {"paper": nb.paper_unmixing_model, "robust": nb.robust_unmixing_model}
 QUICK = {"tune": 20, "chains": 1, "random_seed": 0, "progressbar": False}
 PYTHON = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "progressbar": False}
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("short_pilots")]
 
 
 @pytest.fixture(scope="module", params=BUILD)

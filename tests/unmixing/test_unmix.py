@@ -1,6 +1,7 @@
 """Unmixing from matrix to answer."""
 
 import json
+from pathlib import Path
 
 import arviz as az
 import matplotlib
@@ -14,8 +15,10 @@ import nobias_ppl as nb
 from nobias_ppl.cli.main import main
 from nobias_ppl.inference import checkpoint, sampling
 from nobias_ppl.unmixing.fit_folder import unmix_to_folder
+from nobias_ppl.unmixing.report.answer import unmixing_answer
 
 QUICK = {"scale": "linear", "chains": 2, "cores": 1, "tune": 20, "progressbar": False}
+pytestmark = pytest.mark.usefixtures("short_pilots")
 
 
 def match(idata, truth):
@@ -111,6 +114,27 @@ def test_replicates_are_one_factor(tmp_path):
     assert not az.summary(nb.load_result(tmp_path)[0]).isna().any(axis=None)
 
 
+def test_a_time_course_of_three_types_is_not_taken_for_a_bend():
+    path = Path(__file__).parents[1] / "cases" / "time_course_of_three_types" / "matrix.csv.gz"
+    summary = nb.unmixing_summary(nb.unmix(path, max_factors=5, draws=60, random_seed=0, **QUICK))
+    assert summary["n_factors_posterior"]["3"] > 0.2 and "1" not in summary["n_factors_posterior"]
+
+
+def test_a_cohort_with_no_gap_gets_its_strong_factors_and_is_told_of_the_choice():
+    rng = np.random.default_rng(0)
+    signatures = rng.lognormal(4, 1, (2000, 1)) * rng.lognormal(0, 0.35, (2000, 3))
+    signatures[:60] *= 8 * np.tile(np.eye(3), (20, 1)) + 0.05
+    shares = rng.dirichlet([1, 1, 1], 50)
+    patterns = (
+        rng.normal(size=(2000, 12)) * 0.06 * 0.88 ** np.arange(12) @ rng.normal(size=(12, 50))
+    )
+    matrix = signatures @ shares.T * np.exp(patterns + rng.normal(0, 0.1, patterns.shape))
+    idata = nb.unmix(matrix, draws=30, random_seed=0, **QUICK)
+    summary = nb.unmixing_summary(idata)
+    assert summary["n_factors"] == 3 and summary["n_factors_is_a_choice"]
+    assert match(idata, shares)[1] < 0.06 and "is a choice" in unmixing_answer(summary)
+
+
 def test_a_rare_factor_is_found_and_is_noted_if_it_is_left_out():
     rng = np.random.default_rng(0)
     signatures = nb.simulate_mixtures(1000, 4, 4, signatures="tissue", random_seed=0)[1].signatures
@@ -130,7 +154,9 @@ def test_factors_without_exclusive_markers_are_placed_by_the_samples():
 
 
 @pytest.mark.parametrize("model", ["paper", "robust"])
-def test_nearly_noiseless_sparse_mixtures(model):
+def test_nearly_noiseless_sparse_mixtures(model, monkeypatch):
+    # With so little noise, it takes pilots of the usual length for jumps to be accepted.
+    monkeypatch.setitem(nb.ReversibleJump.__init__.__kwdefaults__, "pilot_sweeps", 800)
     frame, truth = nb.simulate_mixtures(500, 30, 4, signatures="sparse", snr_db=70, random_seed=0)
     idata = nb.unmix(frame, model=model, max_factors=5, draws=20, random_seed=0, **QUICK)
     assert nb.unmixing_summary(idata)["n_factors_posterior"] == {"4": 1.0}
@@ -157,7 +183,9 @@ def test_predictive_draws_and_the_graph():
     assert ((prior["scores"][0, :, 0] > 0).sum(axis=-1) == prior["n_factors"][0]).all()
     draws = predicted.posterior_predictive["expression"].to_numpy()[0]
     distance = (draws.mean(axis=0) - subspace.observed) / draws.std(axis=0)
-    assert abs(distance[:, [0, 1, -1]]).max() < 4
+    assert abs(distance).max() < 4
+    # The third axis is no factor, but it is where the noise was largest.
+    assert draws[..., 2].std() == pytest.approx(subspace.spread[2], rel=0.1)
     assert draws[..., 0].std(axis=0).max() < 0.2 * subspace.spread[0]
 
 
@@ -194,6 +222,7 @@ def test_the_command_writes_every_file(tmp_path):
     assert pd.read_csv(out / "signatures.csv", index_col=0).shape == (100, 2)
     assert set(pd.read_csv(out / "markers.csv")["factor"]) == set(mean.columns)
     assert az.from_netcdf(out / "posterior.nc").attrs["kind"] == "unmix"
+    assert "hand-set prior" in (out / "report.html").read_text()
     assert "<b>$x$" not in (out / "report.html").read_text()
 
 

@@ -137,8 +137,8 @@ def _check_base(
         raise InputError(
             f"{known.source}: looks logged, and the matrix does not show to which base: as log2, "
             f"its genes span {theirs:.1f} doublings, and the matrix's {ours:.1f}. Give "
-            "--reference-scale log2 or linear (in Python, reference_scale=), and convert other "
-            "logs first."
+            "--reference-scale log2, log10 or linear (in Python, reference_scale=), and convert "
+            "other logs first."
         )
 
 

@@ -83,7 +83,7 @@ def _signatures(
 ) -> np.ndarray:
     """The patterns of the most extreme samples, which are signatures up to adding known types.
 
-    As little of each known type is added as keeps 95% of its markers from being negative.
+    As little of each known type is added as keeps 39 in 40 of its markers from being negative.
     """
     residuals, axes, _ = _patterns(data, known, design)
     points = remaining = residuals.T @ axes[:, :count]
@@ -94,6 +94,6 @@ def _signatures(
         remaining = remaining - np.outer(remaining @ unit, unit)
         signature = axes[:, :count] @ points[farthest]
         for own, pool in 10 * list(zip(known.T, pools, strict=True)):
-            signature = signature - own * np.quantile(signature[pool] / (own[pool] + 1e-300), 0.05)
+            signature = signature - own * np.quantile(signature[pool] / (own[pool] + 1e-300), 0.025)
         found.append(np.maximum(signature, 0))
     return np.transpose(found)

@@ -89,6 +89,7 @@ def _methods(idata: xr.DataTree, summary: dict[str, Any]) -> str:
     settings, fixed, checks = summary["settings"], idata["factors"].attrs, summary["diagnostics"]
     scale = {
         "log2": "Log2 values were returned to the linear scale. ",
+        "log10": "Log10 values were returned to the linear scale. ",
         "counts": "Counts were normalised to counts per million. ",
     }.get(settings.get("scale"), "")
     if "fit" in idata["factors"]:

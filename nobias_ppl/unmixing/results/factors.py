@@ -95,6 +95,7 @@ def _judged(sampled: xr.DataTree, subspace: Subspace | Panel) -> xr.DataTree:
     sampled.attrs = sampled.attrs | {
         "kind": "unmix",
         "converged": int(diagnosis.converged),
+        "unsettled": json.dumps(diagnosis.unsettled),
         "max_rhat": diagnosis.max_rhat,
         "min_ess_bulk": diagnosis.min_ess_bulk,
         "slowest_quantity": diagnosis.worst,

@@ -188,6 +188,7 @@ def unmixing_summary(idata: xr.DataTree) -> dict[str, Any]:
         "diagnostics": {
             "max_rhat": float(attrs["max_rhat"]) if np.isfinite(attrs["max_rhat"]) else None,
             "min_ess_bulk": float(attrs["min_ess_bulk"]),
+            "unsettled": json.loads(attrs.get("unsettled", "[]")),
             "sweeps": int(attrs["sweeps"]),
             "sampling_seconds": float(attrs["sampling_seconds"]),
         },

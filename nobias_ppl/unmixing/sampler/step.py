@@ -152,14 +152,15 @@ class ReversibleJump(BlockStep):
             return idata
         idata = alignment.relabelled(idata, *(rv.name for rv in self.block.arrays))
         if self.block.derived:
-            idata["posterior"] = pm.compute_deterministics(
-                idata["posterior"].to_dataset().drop_vars(self.block.derived),
+            posterior = idata["posterior"].to_dataset()
+            derived = pm.compute_deterministics(
+                posterior,
                 var_names=self.block.derived,
                 model=self._model,
-                merge_dataset=True,
                 progressbar=False,
                 compile_kwargs={"mode": "FAST_COMPILE"},
             )
+            idata["posterior"] = posterior.assign(derived.data_vars)
         return idata
 
     def monitored(self, aligned: xr.DataTree) -> dict[str, np.ndarray]:

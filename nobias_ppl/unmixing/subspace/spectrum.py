@@ -1,19 +1,22 @@
 """A hand-set prior of which principal axes are factors, and which are misfit.
 
 Real matrices hold many patterns that exceed the noise and are no factors: batches, saturation,
-RNA quality. Two things tell them apart, and each has a law under either reading.
+RNA quality. Three things tell them apart, and each has a law under either reading.
 
 - The spacings: the log ratios of successive eigenvalues, less the noise. Factors are of like size,
   a wide gap follows them, and misfit then fades as a long run of ever closer patterns.
 - The response: how much the most responsive genes change along an axis.
+- The curvature: a response that is not linear makes an axis a quadratic of the earlier ones.
 
 docs/unmixing_models.md gives the laws.
 """
 
 import numpy as np
 from scipy import stats
+from scipy.spatial.distance import cdist
 
 from nobias_ppl.unmixing.subspace.axes import Axes
+from nobias_ppl.unmixing.subspace.simplex import lift
 
 _SPACINGS = 35
 # A pattern is seen if it exceeds the noise's largest eigenvalue by this part of it.
@@ -25,6 +28,8 @@ SURE_PATTERN = 2
 # A cohort has at least this many such patterns, and none is this many times the next.
 LONG_RUN, CLEAR_GAP = 6, 3
 _RULED_OUT = -100.0
+# The bend of a response that is not linear is seldom over this part of the first eigenvalue.
+_LARGEST_BEND = 0.1
 
 Law = list[tuple[float, stats.rv_continuous]]
 _BETWEEN_FACTORS: Law = [(0.85, stats.expon(scale=0.6)), (0.15, stats.expon(scale=2.0))]
@@ -55,6 +60,7 @@ def evidence_of(axes: Axes, n_covariates: int) -> np.ndarray:
     """
     excess, odds = _patterns(axes, n_covariates)
     sizes = excess[excess > LEAST_EXCESS] / LEAST_EXCESS
+    odds -= [_curvature_odds(axes, k, excess) for k in range(len(odds))]
     odds[len(sizes) :] = np.minimum(odds[len(sizes) :], 0) + _HIDDEN_FACTOR
     # Replicates, too, show faint patterns.
     odds[:1] += np.log(np.clip(excess[0], LEAST_EXCESS, 1))
@@ -123,6 +129,29 @@ def _responses(axes: Axes, n_axes: int) -> np.ndarray:
         sure = np.abs(loading) - 3 * axes.gene_errors(k + 1) / np.sqrt(len(axes.whitened))
         responses.append(np.sort(sure[high] / axes.mean[high])[-n_responsive:].mean())
     return np.clip(responses, 0.03, 2)
+
+
+def _curvature_odds(axes: Axes, k: int, excess: np.ndarray) -> float:
+    """The log odds of misfit, from how little of axis k a quadratic in the earlier axes leaves.
+
+    A time course lies on a curve too. But the bend of a response that is not linear is small beside
+    the first axis, and is seldom the last pattern above the noise.
+    """
+    stride = -(-len(axes.whitened) // 300)
+    points, roots = axes.whitened[::stride, : k + 1], np.sqrt(axes.scaling.weights[::stride])
+    # Replicates add no freedom.
+    n_mixtures = (1 / (cdist(points, points) < 0.3).sum(axis=1)).sum()
+    freedom = n_mixtures - (k + 1) * (k + 2) / 2
+    if not k or k > 6 or freedom < 2:
+        return 0.0
+    terms, (first, second) = lift(points[:, :k]), np.triu_indices(k + 1)
+    quadratic, axis = terms[:, first] * terms[:, second] * roots[:, None], points[:, k] * roots
+    left = axis - quadratic @ np.linalg.lstsq(quadratic, axis)[0]
+    share = np.clip(left @ left / (axis @ axis), 0.02, 0.99)
+    by_chance = 0.9 * stats.beta.pdf(share, freedom / 2, k * (k + 1) / 4) + 0.1 * 2 * share
+    bent = 0.5 * np.exp(-((excess[k] / (_LARGEST_BEND * excess[0] + 1e-12)) ** 2))
+    odds = bent * stats.expon.pdf(share, scale=0.1) / by_chance
+    return float(np.log1p(odds if excess[k + 1] > LEAST_EXCESS else min(odds, 10)))
 
 
 def _log(law: Law, function: str, values: np.ndarray) -> np.ndarray:

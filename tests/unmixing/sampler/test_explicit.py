@@ -30,9 +30,9 @@ def tiny_subspace(n_samples=3, limit=False):
     return nb.Subspace.fixed(n_samples, N_GENES, priors)
 
 
-def mix(subspace, count, variance, concentration=1.0, imbalance=None, observed=OBSERVED):
+def mix(subspace, count, variance, concentration=1.0, observed=OBSERVED):
     vertices = nb.Vertices("vertices", subspace, count)
-    scores = nb.Scores("scores", subspace, count, concentration, imbalance)
+    scores = nb.Scores("scores", subspace, count, concentration)
     nb.LinearMixture("y", subspace, count, vertices, scores, variance, observed=observed)
 
 
@@ -42,20 +42,24 @@ def run(model, draws, **options):
     return {name: np.array([point[name] for point in points]) for name in points[0]}
 
 
-def brute_force(rng, subspace, counts, variance, concentration, imbalance_sd=0.0, limit=False):
-    """Draws of the block from its prior, in plain numpy: their likelihoods, and two statistics."""
+def brute_force(
+    rng, subspace, counts, variance, concentration, tilts=(1, 1, 1), limit=False, first=None
+):
+    """Draws of the block from its prior, in plain numpy: their likelihoods, and two statistics.
+
+    It fills `first` with the first sample's first score.
+    """
     weights, top, reach = np.zeros((3, len(counts)))
     variance = np.broadcast_to(variance.T, (3, len(counts))).T
     for count, mean in MEANS.items():
         here, candidate = counts == count, subspace.candidates[count]
         vertices = rng.normal(mean, 1, (here.sum(), *mean.shape))
         if limit:
-            first = mean[:, 0]
+            centre = mean[:, 0]
             vertices[..., 0] = stats.truncnorm.rvs(
-                -1 - first, 99, first, 1, vertices.shape[:2], random_state=rng
+                -1 - centre, 99, centre, 1, vertices.shape[:2], random_state=rng
             )
-        tilt = rng.normal(0, imbalance_sd, (here.sum(), 1, count))
-        alpha = concentration[here, None, None] * np.exp(tilt - tilt.mean(2, keepdims=True))
+        alpha = concentration[here, None, None] * np.array(tilts)[:count]
         scores = rng.gamma(alpha * np.ones((3, 1))) + 1e-300
         scores /= scores.sum(axis=2, keepdims=True)
         fitted = np.zeros((here.sum(), 3, 2))
@@ -65,12 +69,28 @@ def brute_force(rng, subspace, counts, variance, concentration, imbalance_sd=0.0
         log = stats.norm.logpdf(OBSERVED[:, :2], fitted, np.sqrt(along)).sum(axis=(1, 2))
         log += stats.chi2.logpdf(OBSERVED[:, 2], N_GENES - 2, scale=noise).sum(axis=1)
         weights[here], top[here] = np.exp(log), scores[:, 0].max(axis=1)
+        if first is not None:
+            first[here] = scores[:, 0, 0]
         reach[here] = np.linalg.norm(vertices, axis=2).max(axis=1)
     return weights, top, reach
 
 
 def block_statistics(draws):
     return draws["scores"][:, 0].max(axis=1), np.linalg.norm(draws["vertices"], axis=2).max(axis=1)
+
+
+def test_a_likelihood_on_the_scores_matches_importance_sampling_across_counts():
+    rng, size, subspace = np.random.default_rng(1), 300_000, tiny_subspace()
+    with pm.Model() as model:
+        mix(subspace, pm.DiscreteUniform("n_factors", 2, 3), 0.4)
+        pm.Normal("measured", model["scores"][0, 0], 0.08, observed=0.25)
+    draws, counts = run(model, 1500, sweeps=1, pilot_sweeps=150), rng.integers(2, 4, size)
+    first = np.zeros(size)
+    weights, *block = brute_force(
+        rng, subspace, counts, np.full(size, 0.4), np.ones(size), first=first
+    )
+    ours = draws["n_factors"], draws["scores"][:, 0, 0], *block_statistics(draws)
+    assert_same_means(ours, (counts, first, *block), weights * stats.norm.pdf(0.25, first, 0.08))
 
 
 def test_without_the_likelihood_the_chain_returns_the_prior_of_the_count():
@@ -107,13 +127,13 @@ def test_own_priors_hyperpriors_and_potentials_match_importance_sampling():
         sigma = pm.LogNormal("sigma", pm.Normal("typical", -0.3, 0.2), 0.15)
         concentration = pm.Gamma("concentration", 4, 4)
         pm.Potential("belief", 1.5 * count - 2 * concentration * sigma * (count - 1))
-        mix(subspace, count, sigma**2, concentration, nb.Imbalance("tilt", subspace, count, 0.5))
+        mix(subspace, count, sigma**2, concentration * np.array([[1.5, 0.7, 1]]))
     draws = run(model, 4000)
 
     chance, typical = rng.beta(2, 4, size), rng.normal(-0.3, 0.2, size)
     counts, sigma = 2 + (rng.random(size) < chance), rng.lognormal(typical, 0.15)
     concentration = rng.gamma(4, 1 / 4, size)
-    weights, *block = brute_force(rng, subspace, counts, sigma**2, concentration, 0.5)
+    weights, *block = brute_force(rng, subspace, counts, sigma**2, concentration, (1.5, 0.7, 1))
     belief = np.exp(1.5 * counts - 2 * concentration * sigma * (counts - 1))
     names = "n_factors", "chance_logodds__", "typical", "sigma_log__", "concentration_log__"
     ours = *(draws[name] for name in names), *block_statistics(draws)
@@ -156,9 +176,8 @@ def test_geweke_at_a_fixed_count(robust):
     rng, subspace = np.random.default_rng(0), tiny_subspace(n_samples=5, limit=True)
     with pm.Model() as model:
         concentration = pm.LogNormal("concentration", 0, 0.6) if robust else 1.0
-        imbalance = nb.Imbalance("imbalance", subspace, 3, 0.5) if robust else None
         data = pm.Data("data", subspace.observed)
-        mix(subspace, 3, pm.LogNormal("variance", -1, 0.5), concentration, imbalance, data)
+        mix(subspace, 3, pm.LogNormal("variance", -1, 0.5), concentration, data)
     step = nb.ReversibleJump(model=model, sweeps=2, jumps=0, pilot_sweeps=100)
     step.setup_chain(rng, 0, 0)
     point, points = model.initial_point(), []
@@ -263,7 +282,7 @@ def test_a_prior_on_the_count_is_cut_to_what_the_subspace_allows(prior, law):
     )
 
 
-def test_a_deterministic_of_the_scores_keeps_them_from_being_relabelled():
+def test_a_deterministic_of_the_scores_is_computed_from_the_relabelled_draws():
     subspace = tiny_subspace()
     with pm.Model() as model:
         mix(subspace, 3, 0.05)
@@ -272,12 +291,7 @@ def test_a_deterministic_of_the_scores_keeps_them_from_being_relabelled():
         idata = nb.sample(100, tune=0, chains=1, step=step, random_seed=0, progressbar=False)
     posterior = idata["posterior"]
     np.testing.assert_array_equal(posterior["first"], posterior["scores"][..., 0, 0])
-    assert len(np.unique(posterior["scores"][0, :, 0].argmax(posterior["scores"].dims[-1]))) > 1
-
-
-def _potential_on_imbalance(subspace):
-    mix(subspace, 3, 1.0, imbalance=(tilt := nb.Imbalance("tilt", subspace, 3)))
-    pm.Potential("belief", tilt[0])
+    assert (np.diff(posterior["scores"].mean(posterior["scores"].dims[:3])) < 0).all()
 
 
 def _mixture_of(subspace, vertices=None, scores=None, variance=1.0, name="y", observed=OBSERVED):
@@ -292,7 +306,6 @@ def _noise_from_scores(subspace):
 
 
 REFUSALS = {
-    "belief.*'tilt'": _potential_on_imbalance,
     "Dirichlet 'own' must be": lambda s: _mixture_of(
         s, scores=pm.Dirichlet("own", np.ones((2, 3)))
     ),
@@ -300,7 +313,6 @@ REFUSALS = {
     "noise.*'shares'": _noise_from_scores,
     "own.*nb.Scores": lambda s: _mixture_of(s, scores=pm.Beta("own", 1, 1, shape=(3, 3))),
     "own.*nb.Vertices": lambda s: _mixture_of(s, vertices=pm.Normal("own", shape=(3, 2))),
-    "own.*nb.Imbalance": lambda s: mix(s, 3, 1.0, imbalance=pm.Normal("own", shape=3)),
     "computed from.*extra": lambda s: mix(s, 2 + pm.Bernoulli("extra", 0.5), 1.0),
     "'two' has another number": lambda s: _mixture_of(s, scores=nb.Scores("two", s, 2)),
     "'far' and 'y'": lambda s: _mixture_of(s, scores=nb.Scores("far", tiny_subspace(), 3)),

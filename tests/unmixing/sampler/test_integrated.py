@@ -75,6 +75,18 @@ def test_the_closed_form_is_a_density_and_is_near_the_exact_integral(concentrati
     np.testing.assert_allclose(ours, 0.8 * mixed + 0.2 * pure, rtol=0.2)
 
 
+def test_logp_is_the_density_that_draw_draws_from_whatever_the_replicates():
+    subspace = replace(tiny_subspace(4000, replicates=3.0), sample_noise=np.ones(4000))
+    with pm.Model():
+        scalars = {"variance": 1, "misfit": 1, "concentration": 2, "purity": 0.3, "cloud": 0}
+        mixture = IntegratedMixture("y", subspace, 3, ANCHORS[3], **scalars, yields=1)
+    points = pm.draw(mixture, random_seed=0, mode="FAST_COMPILE")
+    # Under draws from p, the mean of q / p is one, for a density q that lies within p.
+    ratios = stats.norm.pdf(points, 0, 0.3).prod(axis=1)
+    ratios /= np.exp(pm.logp(mixture, points).eval(mode="FAST_COMPILE"))
+    assert abs(ratios.mean() - 1) < 4 * stats.sem(ratios) < 0.15
+
+
 def test_the_gradients_match_differences():
     prior = tiny_subspace().candidates[3].prior
     layout, vertices = density(POINTS, 1.7, 0.2, 0.3)[1], 0.8 * ANCHORS[3] + 0.03
@@ -118,6 +130,7 @@ def test_the_chain_matches_importance_sampling_from_the_prior_across_counts():
             variance=1,
             misfit=1,
             cloud=0.3,
+            yields=pm.LogNormal("own", 0.2, 0.5, shape=3),
             **scalars,
             observed=POINTS,
         )
@@ -139,7 +152,11 @@ def test_the_chain_matches_importance_sampling_from_the_prior_across_counts():
 
     counts = rng.choice([1, 2, 3], size, p=[0.1, 0.4, 0.5])
     alpha, purity = rng.lognormal(0.3, 0.6, size), rng.beta(2, 3, size)
-    drawn, weights, layouts = np.zeros((size, 3, 2)), np.empty(size), Layouts(subspace, POINTS)
+    drawn, weights, layouts = (
+        np.zeros((size, 3, 2)),
+        np.empty(size),
+        Layouts(subspace, POINTS, 1 / 1.3),
+    )
     for j, n in enumerate(counts):
         drawn[j, :n, : n - 1] = vertices = model["vertices"].owner.op.draw(rng, n)
         layout = layouts(n, 1, 1, alpha[j], purity[j], 0.3)
@@ -148,6 +165,9 @@ def test_the_chain_matches_importance_sampling_from_the_prior_across_counts():
     ours = statistics(*(np.array([point[name] for point in points]) for name in names))
     theirs = statistics(counts, drawn, np.log(alpha), np.log(purity / (1 - purity)))
     assert_same_means(ours, theirs, weights)
+    yields = np.array([point["own_log__"][0] for point in points])
+    assert stats.kstest(yields[::5], stats.norm(0.2, 0.5).cdf).pvalue > 0.001
+    assert all(p["stats"]["yields"][0] == pytest.approx(np.exp(p["own_log__"][0])) for p in points)
     with pytest.raises(AssertionError):
         assert_same_means(ours, theirs, weights * np.where(counts == 3, 3, 1))
 
@@ -155,7 +175,8 @@ def test_the_chain_matches_importance_sampling_from_the_prior_across_counts():
 def test_the_step_and_the_model_have_one_density():
     """The step keeps to one of the R! orders of the factors."""
     frame, _ = nb.simulate_mixtures(200, 20, 3, n_pure=2, random_seed=0)
-    model = nb.robust_unmixing_model(nb.project(nb.as_expression(frame, "linear"), max_factors=4))
+    subspace = nb.project(nb.as_expression(frame, "linear"), max_factors=4)
+    model = nb.robust_unmixing_model(replace(subspace, replicates=2.0))
     sampler = nb.ReversibleJump(model=model, pilot_sweeps=30).sampler
     logp = model.compile_logp(mode="FAST_COMPILE")
     gaps = [
