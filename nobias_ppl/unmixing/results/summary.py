@@ -219,7 +219,12 @@ def _warnings(
     attrs, fixed = idata.attrs, idata["factors"].attrs
     paper = json.loads(attrs["settings"]).get("model") == "paper"
     found, count, cap = [], summary["n_factors"], int(fixed["max_factors"])
-    if not summary["converged"]:
+    if "diverging" in summary["diagnostics"]["unsettled"]:
+        found.append(
+            f"The run did not converge: {float(idata['sample_stats']['diverging'].mean()):.1%} of "
+            "the draws ended a path that diverged. In Python, give target_accept=0.95."
+        )
+    elif not summary["converged"]:
         rhat = f"{attrs['max_rhat']:.3f}" if attrs["max_rhat"] < 100 else "over 100"
         found.append(
             f"The run did not converge: R-hat is {rhat} (target {MAX_RHAT}) and the effective "
