@@ -14,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from nobias_ppl import __version__
 from nobias_ppl.files.result_folder import plain
 
 RESULTS = Path(__file__).parent / "results"
@@ -51,7 +52,8 @@ def hardware() -> dict[str, Any]:
         "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9),
         "system": platform.system(),
         "python": platform.python_version(),
-        "versions": {name: version(name) for name in ("nobias_ppl", "pymc", "numba", "numpy")},
+        "versions": {"nobias_ppl": __version__}
+        | {name: version(name) for name in ("pymc", "numba", "numpy")},
     }
 
 

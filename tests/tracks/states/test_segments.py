@@ -25,6 +25,7 @@ LAGS = INTERVAL * np.geomspace(1 / 16, 32, 28)
 def result_with(tracks, truth, msd=None, **shared):
     """The groups that a fit would have if it found the truth."""
     point = tracks.links
+    msd = 2 * truth.D[:, None] * LAGS ** truth.exponent[:, None] if msd is None else msd
     steps = {
         "point": ("step", point),
         "probability": (("step", "state"), np.eye(len(truth.D))[truth.state[point]]),
@@ -37,7 +38,7 @@ def result_with(tracks, truth, msd=None, **shared):
         "occupancy": ("state", truth.occupancy),
         "localization_error": ERROR,
         "exposure": tracks.exposure,
-        **({} if msd is None else {"msd": (("state", "lag"), msd)}),
+        "msd": (("state", "lag"), msd),
         **shared,
     }
     states = xr.Dataset(states, {"motion": ("state", list(truth.motion)), "lag": LAGS})

@@ -71,7 +71,7 @@ class Weighing(Fitter):
             if distance > (_ALIKE if matters else 1e300):
                 self.leaders.append(index)
                 self.guesses[index] = self.guesses[index][0], _LAPLACE_WORTH
-                for _ in range(2):
+                for _ in range(5 if members[index].sketch.bounded.any() else 2):
                     log_mass = self.settle(index, peak.state, _FIRST_GRADIENTS)[1]
                 self.update(index, log_mass=max(log_mass, peak.log_evidence))
 
@@ -82,7 +82,8 @@ class Weighing(Fitter):
             return np.inf
         apart = (first.sketch.origin - second.sketch.origin) * (first.active & second.active)
         covariance = sum(x.sketch.root @ x.sketch.root.T for x in (first, second)) / 2
-        return float(apart @ np.linalg.solve(covariance, apart))
+        ridge = (first.sketch.bounded & ~second.sketch.bounded).any()  # which needs its own bends
+        return float(apart @ np.linalg.solve(covariance, apart) + _ALIKE * ridge)
 
     def _inherit(self, index: int, leaders: dict[int, Sketch]) -> None:
         """A mode starts from the correction that the nearest leader needed."""
