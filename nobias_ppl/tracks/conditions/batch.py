@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,18 +13,20 @@ from typing import TYPE_CHECKING, Any, Literal
 import xarray as xr
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.files.result_folder import CHECKPOINT, SUMMARY, ResultFolder, load_summary, plain
-from nobias_ppl.tracks.conditions.batch_summary import (
-    TABLES,
-    FittedCell,
-    load_cell,
-    summarize_batch,
+from nobias_ppl.files.result_folder import (
+    CHECKPOINT,
+    REPORT,
+    SUMMARY,
+    ResultFolder,
+    load_summary,
+    plain,
 )
-from nobias_ppl.tracks.conditions.cell_estimates import stack_cells
+from nobias_ppl.tracks.conditions.batch_summary import TABLES, row_labels, summarize_batch
+from nobias_ppl.tracks.conditions.cell_estimates import with_defaults
 from nobias_ppl.tracks.conditions.sample_sheet import SheetRow, read_sample_sheet
-from nobias_ppl.tracks.conditions.shared_states import shared_states
+from nobias_ppl.tracks.conditions.shared_states import Settled, settle_states
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.fit_folder import claim_folder, save_fit
+from nobias_ppl.tracks.fit_folder import claim_folder, rewrite_fit, save_fit
 from nobias_ppl.tracks.readers.read_tracks import read_tracks
 from nobias_ppl.tracks.states.focal import check_focal_depth
 from nobias_ppl.tracks.states.quantities import SLOW_BELOW, check_slow_below
@@ -32,19 +34,35 @@ from nobias_ppl.tracks.states.quantities import SLOW_BELOW, check_slow_below
 if TYPE_CHECKING:
     from distributed import Client
 
+_SEARCH_OPTIONS = {"anisotropic": False, "max_states": 10, "motion": None, "focal_depth": None}
+
 
 @dataclass(frozen=True)
 class _Cell:
-    """``request`` is what ``nobias fit`` would record for it."""
+    """Its tracks are read again for each use, so that memory does not grow with the cells.
+
+    ``request`` is what ``nobias fit`` would record for it.
+    """
 
     row: SheetRow
-    tracks: Tracks
+    read: Callable[[], Tracks]
     request: dict[str, Any]
+    n_links: int
+    frame_interval: float
+    fingerprint: str
+
+    def tracks(self) -> Tracks:
+        if (tracks := self.read()).fingerprint() != self.fingerprint:
+            raise InputError(f"{self.row.path} was changed during the run. Run it again.")
+        return tracks
 
 
 @dataclass(frozen=True)
 class _Run:
-    """How the work is done. Of these, only ``fitting`` changes a result."""
+    """How the work is done. Of these, only ``fitting`` changes a result.
+
+    ``failed`` gathers the message of each cell that could not be read or fitted.
+    """
 
     out: Path
     fitting: dict[str, Any]
@@ -54,14 +72,40 @@ class _Run:
     cores: int | None
     client: "Client | None"
     log: Callable[[str], object]
+    failed: dict[SheetRow, str] = field(default_factory=dict)
 
     def path(self, cell: _Cell) -> Path:
         return self.out / "cells" / cell.row.name
 
-    def folder(self, cell: _Cell) -> ResultFolder:
-        return claim_folder(
-            self.path(cell), cell.tracks, cell.request, overwrite=self.overwrite, resume=self.resume
-        )
+    def earlier_fit(self, cell: _Cell, tracks: Tracks) -> ResultFolder:
+        """The cell's folder, as claimed for the states that it holds. Other input is refused."""
+        states = None
+        with suppress(InputError):
+            states = load_summary(self.path(cell)).get("request", {}).get("states")
+        flags = {"overwrite": self.overwrite, "resume": self.resume}
+        return claim_folder(self.path(cell), tracks, cell.request | {"states": states}, **flags)
+
+    def results(
+        self, cells: list[_Cell], tasks: Mapping[int, Callable[[Tracks], Any]]
+    ) -> Iterator[tuple[int, Any]]:
+        """Run each task on its cell's tracks, and yield the cell's index with the result."""
+        bound = ((i, partial(task, cells[i].tracks())) for i, task in tasks.items())
+        outcomes: Iterator[tuple[int, Callable[[], Any]]] = bound
+        if self.client is not None:
+            from nobias_ppl.tracks.conditions.cluster import run_on
+
+            outcomes = ((i, future.result) for i, future in run_on(self.client, bound))
+        for index, outcome in outcomes:
+            try:
+                result = outcome()
+            except OSError:
+                raise  # a full disk or a lost scheduler would fail every cell
+            except InputError as error:
+                self.failed[cells[index].row] = str(error)
+            except Exception as error:
+                self.failed[cells[index].row] = f"{cells[index].row.path}: {error!r}"
+            else:
+                yield index, result
 
 
 def fit_batch(
@@ -81,13 +125,14 @@ def fit_batch(
     client: "Client | None" = None,
     log: Callable[[str], object] = print,
 ) -> dict[str, Any]:
-    """Fit every cell of a sample sheet, compare the conditions, and write the result to ``out``.
+    """Settle the states of a sample sheet's cells, fit each, and compare the conditions in ``out``.
 
     Args:
         read_options: keywords of ``read_tracks``, such as ``unit`` and ``frame_interval``.
         fit_options: keywords of ``fit_tracks``, such as ``max_states``, ``chains`` and ``draws``.
+            With ``states``, those are the shared states, and there is no search.
         focal_depth: as in ``fit_tracks``. The sheet's columns override it and ``read_options``.
-        slow_below: the D, in µm²/s, below which a state counts as bound.
+        slow_below: the D, in µm²/s, below which a molecule counts as bound.
         classify: give each cell's states their types of diffusion.
         report: write the reports and figures.
         overwrite, resume: replace an earlier result, and keep the cells that are finished.
@@ -105,70 +150,109 @@ def fit_batch(
     settings |= {"classify": classify, "random_seed": random_seed}
     request = {"command": "batch", **settings}
     with ResultFolder(out, request, tables=TABLES, overwrite=overwrite, resume=resume) as folder:
-        earlier = load_summary(out) if folder.finished or folder.damaged else None
-        seed = _seed(folder, resume) if random_seed is None else random_seed
+        earlier = load_summary(out) if (folder.finished or folder.damaged) else None
+        progress = _progress(folder, resume)
+        seed = progress.get("seed", secrets.randbits(31)) if random_seed is None else random_seed
         fitting = {**fitting, "random_seed": seed}
         run = _Run(Path(out), fitting, overwrite, resume, report, cores, client, log)
-        cells, failed = _read_cells(rows, reading, {"command": "fit", **settings, **fitting})
+        cells, finished = _read_cells(rows, reading, {"command": "fit", **settings, **fitting}, run)
         if earlier and not overwrite:
             _refuse_other_cells(earlier, cells, sheet, out)
-        pending, identity = [cell for cell in cells if _is_pending(cell, run)], _identity(cells)
-        log(
-            f"{len(pending)} cells to fit, {len(cells) - len(pending)} finished, "
-            f"{len(failed)} unread."
-        )
-        is_whole = folder.finished and not (pending or failed or folder.checkpoint.exists())
-        if earlier and is_whole and earlier.get("cells_checksum") == identity:
+        identity = _identity(cells)
+        whole = folder.finished and len(finished) == len(rows) and not folder.checkpoint.exists()
+        if earlier and whole and earlier.get("cells_checksum") == identity:
+            log(f"{out} already holds the finished result.")
             return earlier
-        folder.checkpoint.write_text(str(seed))
-        failed |= _fit_cells(pending, run)
 
-        cells = [cell for cell in cells if cell.row not in failed]
-        if not cells:
+        if progress.get("cells_checksum") != identity:
+            progress = {}
+            for cell in cells:  # An unfinished fit may be under other states.
+                (run.path(cell) / CHECKPOINT).unlink(missing_ok=True)
+        folder.checkpoint.write_text(json.dumps(progress | {"seed": seed}))
+        settled = progress.get("search") or _settle(cells, run)
+        progress = {"seed": seed, "search": settled, "cells_checksum": identity}
+        if not run.failed:
+            folder.checkpoint.write_text(json.dumps(progress))
+        _fit_cells([cell for cell in cells if cell.row not in run.failed], finished, settled, run)
+
+        if not (fitted := [cell.row for cell in cells if cell.row not in run.failed]):
             folder.checkpoint.unlink()
-            raise InputError("No cell could be fitted.\n  " + "\n  ".join(failed.values()))
-        # Cells are read back from their folders, so that a resumed batch gives the same numbers.
-        fitted = [load_cell(cell.row, run.out, slow_below) for cell in cells]
-        estimates, unshared = None, list[str]()
-        if fitting.get("model", "camera") == "camera":
-            estimates, unshared = _fit_shared_states(cells, fitted, slow_below, run)
-        summary, idata, tables = summarize_batch(fitted, estimates, failed, settings, seed)
-        summary["warnings"][:0] = [f"Left out of the joint model: {cause}" for cause in unshared]
-        summary["cells_checksum"] = None if failed or unshared else identity
+            raise InputError("No cell could be fitted.\n  " + "\n  ".join(run.failed.values()))
+        failed = [row_labels(row) | {"error": run.failed[row]} for row in rows if row in run.failed]
+        summary, idata, tables = summarize_batch(run.out, fitted, settled, failed, settings, seed)
+        summary["cells_checksum"] = None if failed else identity
         folder.overwrite |= earlier is not None  # the same comparison, with more cells in it
         page = _write_page if report else None
         return folder.save(summary, idata=idata, tables=tables, report=page)
 
 
-def _is_pending(cell: _Cell, run: _Run) -> bool:
-    with run.folder(cell) as folder:
-        if folder.damaged:
-            run.log(f"{folder.path} is damaged ({', '.join(folder.damaged)}), so it is refitted.")
-        return not folder.finished
+def rewrite_batch(folder: str | Path, slow_below: float) -> dict[str, Any]:
+    """Move the limit between bound and free in a stored batch, and return its new summary.
+
+    No cell is fitted again. Their summaries, the joint model, the tables and any reports follow.
+    """
+    check_slow_below(slow_below)
+    out, moved, earlier = Path(folder), {"slow_below": slow_below}, load_summary(folder)
+    if (out / CHECKPOINT).exists():
+        raise InputError(
+            f"{out}: a later batch into this folder did not finish. Repeat that command with "
+            "--resume, and then move the limit."
+        )
+    extra, rows = earlier.get("other_columns", {}), []
+    for i, cell in enumerate(earlier["cells"]):
+        labels = cell["file"], Path(cell["file"]), cell["condition"], cell["replicate"]
+        own = {name: values[i] for name, values in extra.items()}
+        rows.append(SheetRow(*labels, Path(cell["folder"]).name, extra=own))
+        load_summary(out / "cells" / rows[-1].name)  # Nothing is changed if a cell is missing.
+    with ResultFolder(out, earlier["request"] | moved, tables=TABLES, overwrite=True) as claimed:
+        for row in rows:
+            rewrite_fit(out / "cells" / row.name, slow_below)
+        settings, seed = earlier["settings"] | moved, earlier["seed"] or 0
+        summary, idata, tables = summarize_batch(
+            out, rows, earlier.get("search"), earlier["failed"], settings, seed
+        )
+        summary["cells_checksum"] = earlier.get("cells_checksum")
+        page = _write_page if REPORT in earlier["output_files"] else None
+        return claimed.save(summary, idata=idata, tables=tables, report=page)
 
 
-def _seed(folder: ResultFolder, resume: bool) -> int:
-    """Every cell gets the same seed. An unfinished batch keeps it in its checkpoint."""
-    if folder.checkpoint.exists() and (stored := folder.checkpoint.read_bytes()).isdigit():
-        return int(stored)
+def _progress(folder: ResultFolder, resume: bool) -> dict[str, Any]:
+    """The ``seed`` of an earlier run, and its ``search`` of the cells with a ``cells_checksum``."""
+    with suppress(OSError, ValueError):
+        if isinstance(stored := json.loads(folder.checkpoint.read_bytes()), dict):
+            return stored
     if resume and (folder.path / SUMMARY).exists():
-        return load_summary(folder.path)["seed"] or 0
-    return secrets.randbits(31)
+        summary = load_summary(folder.path)
+        kept = {name: summary.get(name) for name in ("search", "cells_checksum")}
+        return kept | {"seed": summary["seed"] or 0}
+    return {}
 
 
 def _read_cells(
-    rows: list[SheetRow], options: Mapping[str, object], request: dict[str, Any]
-) -> tuple[list[_Cell], dict[SheetRow, str]]:
-    cells, failed = [], {}
+    rows: list[SheetRow], options: Mapping[str, object], request: dict[str, Any], run: _Run
+) -> tuple[list[_Cell], dict[SheetRow, Any]]:
+    """The cells that can be read, and the states of each that has a finished fit.
+
+    A folder that holds a fit from other input is refused here, before any work is done.
+    """
+    cells, finished = [], {}
     for row in rows:
         keywords = row.track_keywords(options)
+        read = partial(read_tracks, row.path, **keywords)
         try:
-            tracks = read_tracks(row.path, **keywords)
+            tracks = read()
         except InputError as error:
-            failed[row] = str(error)
-        else:
-            cells.append(_Cell(row, tracks, request | row.overrides | keywords))
-    return cells, failed
+            run.failed[row] = str(error)
+            continue
+        facts = len(tracks.links), tracks.frame_interval, tracks.fingerprint()
+        cells.append(cell := _Cell(row, read, request | row.overrides | keywords, *facts))
+        with run.earlier_fit(cell, tracks) as folder:
+            if folder.finished:
+                finished[row] = folder.request["states"]
+            if damaged := ", ".join(folder.damaged):
+                run.log(f"{folder.path} is damaged ({damaged}), so it is refitted.")
+    run.log(f"{len(cells)} cells read, {len(finished)} fitted before, {len(run.failed)} unread.")
+    return cells, finished
 
 
 def _key(row: SheetRow) -> tuple[str, str, str | None]:
@@ -176,8 +260,10 @@ def _key(row: SheetRow) -> tuple[str, str, str | None]:
 
 
 def _identity(cells: list[_Cell]) -> str:
-    """A checksum of all that a comparison rests on: each cell's labels, data and settings."""
-    parts = [(_key(c.row), c.row.extra, c.request, c.tracks.fingerprint()) for c in cells]
+    """A checksum of each cell's labels, data and settings, but for the movable limit."""
+    parts = [
+        (_key(c.row), c.row.extra, c.request | {"slow_below": 0}, c.fingerprint) for c in cells
+    ]
     return hashlib.sha256(json.dumps(plain(parts), sort_keys=True).encode()).hexdigest()
 
 
@@ -194,92 +280,60 @@ def _refuse_other_cells(
         )
 
 
-def _outcomes(
-    tasks: Sequence[Callable[[], Any]], client: "Client | None"
-) -> Iterator[tuple[int, Callable[[], Any]]]:
-    """Each task's index, and a function that gives its result or raises its error."""
-    if client is None:
-        return enumerate(tasks)
-    from nobias_ppl.tracks.conditions.cluster import run_on
+def _settle(cells: list[_Cell], run: _Run) -> Settled | None:
+    """The shared states. Under the paper's model each cell finds its own."""
+    if run.fitting.get("model", "camera") != "camera":
+        return None
+    names = [cell.row.name for cell in cells]
+    if given := plain(with_defaults(run.fitting.get("states") or ())):
+        priors = dict.fromkeys(names, given)
+        return {
+            "n_states_posterior": {},
+            "states": [{}] * len(given),
+            "priors": priors,
+            "unlike": {},
+        }
 
-    return ((index, future.result) for index, future in run_on(client, tasks))
+    def on_cells(tasks: Mapping[int, Callable[..., Any]]) -> dict[int, Any]:
+        bound = {
+            i: partial(
+                task, options={k: cells[i].request.get(k, x) for k, x in _SEARCH_OPTIONS.items()}
+            )
+            for i, task in tasks.items()
+        }
+        return dict(run.results(cells, bound))
+
+    run.log("Searching for the states that the cells share.")
+    conditions, sizes = [c.row.condition for c in cells], [c.n_links for c in cells]
+    return settle_states(conditions, sizes, [c.frame_interval for c in cells], names, on_cells)
 
 
-def _cause(cell: _Cell, error: Exception) -> str:
-    if isinstance(error, OSError):
-        raise error  # a full disk or a lost scheduler would fail every cell
-    return f"{cell.row.path}: {error if isinstance(error, InputError) else repr(error)}"
-
-
-def _fit_cells(cells: list[_Cell], run: _Run) -> dict[SheetRow, str]:
-    """Fit and save each cell. Return the message of each that failed."""
+def _fit_cells(
+    cells: list[_Cell], finished: dict[SheetRow, Any], settled: Settled | None, run: _Run
+) -> None:
+    """Fit and save each cell that has no finished fit under the shared states."""
     from nobias_ppl.tracks.fit import fit_tracks
 
-    def task(cell: _Cell) -> Callable[[], xr.DataTree]:
-        where: dict[str, Any] = {"cores": 1, "progressbar": False}
+    states = [settled["priors"][cell.row.name] if settled else None for cell in cells]
+    tasks = {}
+    for index, cell in enumerate(cells):
+        if cell.row in finished and finished[cell.row] == states[index]:
+            continue
+        options: dict[str, Any] = {"cores": 1, "progressbar": False}
         if run.client is None:
-            where = {"cores": run.cores, "checkpoint": run.path(cell) / CHECKPOINT}
-        where |= {name: cell.request[name] for name in ("focal_depth", "slow_below")}
-        return partial(fit_tracks, cell.tracks, **run.fitting, **where)
-
-    failed = {}
-    for number, (index, outcome) in enumerate(_outcomes([*map(task, cells)], run.client), 1):
-        cell = cells[index]
-        heading = f"Cell {number} of {len(cells)}, {cell.row.condition}:"
-        run.log("\n".join([heading, *cell.tracks.notes]))
-        with run.folder(cell) as folder:
-            try:
-                idata = outcome()
-            except Exception as error:
-                failed[cell.row] = _cause(cell, error)
-            else:
-                save_fit(folder, idata, report=run.report)
-    return failed
-
-
-def _fit_shared_states(
-    cells: list[_Cell], fitted: list[FittedCell], slow_below: float, run: _Run
-) -> tuple[xr.Dataset | None, list[str]]:
-    """The data of the joint model, and the message of each cell that failed."""
-    from nobias_ppl.tracks.conditions.shared_fits import estimate_cell
-
-    conditions = [cell.row.condition for cell in cells]
-    states = shared_states([cell.states for cell in fitted], conditions, slow_below)
-
-    def folder(cell: _Cell) -> ResultFolder:
-        request = cell.request | {"tracks": cell.tracks.fingerprint()}
-        request["states"] = states[cell.row.condition]
-        path = run.out / "shared_fits" / cell.row.name
-        return ResultFolder(path, request, overwrite=True, resume=run.resume)
-
-    def task(cell: _Cell) -> Callable[[], dict[str, Any]]:
-        names = ("focal_depth", "anisotropic", "random_seed")
-        options = {name: cell.request[name] for name in names if name in cell.request}
-        return partial(
-            estimate_cell, cell.tracks, states[cell.row.condition], slow_below, **options
-        )
-
-    pending, failed = [cell for cell in cells if not folder(cell).finished], {}
-    count = len(states[conditions[0]])
-    run.log(f"Fitting {len(pending)} cells under {count} shared state{'s' * (count > 1)}.")
-    for index, outcome in _outcomes([*map(task, pending)], run.client):
-        try:
-            found = outcome()
-        except Exception as error:
-            failed[pending[index].row] = _cause(pending[index], error)
-        else:
-            folder(pending[index]).save(found)
-    if not (rows := [cell.row for cell in cells if cell.row not in failed]):
-        return None, list(failed.values())
-    estimates = {row.name: load_summary(run.out / "shared_fits" / row.name) for row in rows}
-    # Other columns of the sheet, such as a dose, are kept for a model of one's own.
-    columns = {
-        "sheet_" + re.sub(r"\W+", "_", name).strip("_"): [row.extra[name] for row in rows]
-        for name in rows[0].extra
-    }
-    columns["condition"] = [row.condition for row in rows]
-    columns["replicate"] = [row.replicate or "" for row in rows]
-    return stack_cells(estimates, states[conditions[0]], columns), list(failed.values())
+            options = {"cores": run.cores, "checkpoint": run.path(cell) / CHECKPOINT}
+        options |= {name: cell.request[name] for name in ("focal_depth", "slow_below")}
+        options |= {"states": states[index]} if settled else {}
+        tasks[index] = partial(fit_tracks, **run.fitting | options)
+    count = len(settled["states"]) if settled else 0
+    under = f" under {count} shared state{'s' * (count > 1)}" * bool(count)
+    run.log(f"Fitting {len(tasks)} of {len(cells)} cells{under}.")
+    for number, (index, idata) in enumerate(run.results(cells, tasks), 1):
+        cell, tracks = cells[index], cells[index].tracks()
+        run.log("\n".join([f"Cell {number} of {len(tasks)}, {cell.row.condition}:", *tracks.notes]))
+        request = cell.request | {"states": states[index]}
+        with claim_folder(run.path(cell), tracks, request, overwrite=True, resume=True) as folder:
+            save_fit(folder, idata, report=run.report)
 
 
 def _write_page(folder: Path, idata: xr.DataTree, summary: dict[str, Any]) -> None:

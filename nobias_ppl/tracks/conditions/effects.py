@@ -1,20 +1,20 @@
 """From the joint model's draws to each condition's states, the effects, and their verdicts."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nobias_ppl.tracks.conditions.cell_estimates import UNMEASURED, occupancies
-from nobias_ppl.tracks.conditions.comparison import LEVEL
+from nobias_ppl.tracks.conditions.cell_estimates import SHARES, UNMEASURED, occupancies
 from nobias_ppl.tracks.conditions.joint_design import Design
 
 EFFECT_COLUMNS = (
     *("quantity", "state", "condition", "reference"),
     *("mean", "lower", "upper", "p_adjusted", "shift"),
 )
-FACTORS = ("leaving_rate", "D")
+LEVEL = 0.05
 
 
 class Value(NamedTuple):
@@ -44,7 +44,7 @@ def joint_effects(
         cells: as for ``joint_model``.
     """
     cells = cells.to_dataset() if isinstance(cells, xr.DataTree) else cells
-    records = effect_records(condition_values(posterior, cells))
+    records = effect_records(condition_values(posterior, cells), compared(cells))
     return pd.DataFrame(records, columns=list(EFFECT_COLUMNS)).astype({"state": "Int64"})
 
 
@@ -74,18 +74,20 @@ def _levels(posterior: xr.Dataset | xr.DataTree) -> np.ndarray:
 
 
 def _values(level: np.ndarray, cells: xr.Dataset) -> Values:
-    slow, n_cells = cells["slow"].data.astype(bool), cells.sizes["cell"]
     quantities, states = cells["quantity"].data, cells["of_state"].data
-    is_share = np.isin(quantities, ("slow_share", "occupancy"))
-    shares = occupancies(level[:, is_share], slow)
-    slow_share = np.ones(len(shares)) if slow.all() else shares @ slow
-    values: Values = {("slow_share", None): Value(slow_share, False, n_cells)}
-    values |= {("occupancy", k): Value(x, False, n_cells) for k, x in enumerate(shares.T)}
+    n_cells, odds = cells.sizes["cell"], level[:, quantities == "occupancy"]
+    values: Values = {}
+    if "slow_share" in quantities:
+        slow = occupancies(level[:, quantities == "slow_share"])[:, 0]
+        values["slow_share", None] = Value(slow, False, n_cells)
+    if odds.shape[1] == cells.sizes["state"] - 1:
+        shares = occupancies(odds).T if odds.size else np.ones((1, len(level)))
+        values |= {("occupancy", k): Value(x, False, n_cells) for k, x in enumerate(shares)}
     measured = cells["error"].data < UNMEASURED
     bounds, counts = (cells["is_bound"].data * measured).sum(axis=0), measured.sum(axis=0)
-    for p in np.flatnonzero(~is_share):
+    for p in np.flatnonzero(~np.isin(quantities, SHARES)):
         value = Value(level[:, p], bool(2 * bounds[p] > counts[p]), int(counts[p]))
-        values[str(quantities[p]), int(states[p])] = value
+        values[str(quantities[p]), None if states[p] < 0 else int(states[p])] = value
     return values
 
 
@@ -96,20 +98,39 @@ def interval(draws: np.ndarray, logarithmic: bool = False) -> dict[str, float]:
     return dict(zip(("mean", "lower", "upper"), figures.tolist(), strict=True))
 
 
-def effect_records(conditions: dict[str, Values]) -> list[dict[str, Any]]:
+def compared(cells: xr.Dataset) -> list[str]:
+    """The quantities that get a verdict. Each means the same in every cell, and is new."""
+    if cells.sizes["state"]:
+        several_free = (~cells["slow"].data.astype(bool)).sum() > 1
+        return ["slow_share", *["mobile_D"] * int(several_free), "occupancy", "leaving_rate", "D"]
+    # Without shared states there is no MSD to read at one lag, and a D is that over one frame.
+    alike = not differ_in_interval(cells["frame_interval"].data)
+    return ["slow_share", *["mean_D", "mobile_D"] * alike, "release_rate"]
+
+
+def differ_in_interval(intervals: Sequence[float] | np.ndarray) -> bool:
+    return bool(max(intervals) > 1.05 * min(intervals))
+
+
+def effect_records(
+    conditions: dict[str, Values], quantities: Sequence[str]
+) -> list[dict[str, Any]]:
     """Each condition against the first. The slow shares are one family, and the rest another."""
     reference, *others = conditions
     records: list[dict[str, Any]] = []
     families: dict[bool, list[tuple[dict[str, Any], np.ndarray, float]]] = {True: [], False: []}
     for condition in others:
         for (quantity, state), new in conditions[condition].items():
-            if quantity not in ("slow_share", "occupancy", *FACTORS):
+            if quantity not in quantities:
                 continue
             old = conditions[reference][quantity, state]
             change = new.draws - old.draws
             record: dict[str, Any] = {"quantity": quantity, "state": state}
             record |= {"condition": condition, "reference": reference}
-            record |= interval(change, quantity in FACTORS) | {"p_adjusted": None, "shift": False}
+            record |= interval(change, quantity not in SHARES) | {
+                "p_adjusted": None,
+                "shift": False,
+            }
             # A value that is only bounded from above can be shown to be lower, never higher.
             unmeasured = min(old.n_cells, new.n_cells) == 0
             no_rise, no_fall = new.is_bound or unmeasured, old.is_bound or unmeasured

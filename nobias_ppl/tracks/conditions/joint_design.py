@@ -17,7 +17,7 @@ BASELINE_SD = 5.0
 EFFECT_SD = 3.0
 # Each standard deviation is log-normal, with this scale, about a median for its quantity.
 LOG_SD_SCALE = 1.0
-_CELL_SD = {"slow_share": 0.5, "occupancy": 0.5, "leaving_rate": 0.4}
+_CELL_SD = {"slow_share": 0.5, "occupancy": 0.5, "leaving_rate": 0.4, "release_rate": 0.4}
 _OTHER_CELL_SD = 0.2
 _RELATIVE_SD = {"cell_sd": 1.0, "replicate_sd": 0.5, "interaction_sd": 0.5}
 

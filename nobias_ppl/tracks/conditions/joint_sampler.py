@@ -23,6 +23,7 @@ from nobias_ppl.tracks.conditions.joint_design import (
 
 _GRID_POINTS = {1: 200, 2: 40, 3: 20}
 _PRIOR_REACH = 6.0
+_MOST_ENTRIES = 250_000
 _NEGLIGIBLE = 12.0  # nats below the peak
 
 
@@ -80,15 +81,24 @@ def _draw(
     for _ in range(2):  # The second grid covers only where the first found any mass.
         axes, spacing = np.linspace(low, high, _GRID_POINTS[len(low)], retstep=True)
         grid = np.stack(np.meshgrid(*axes.T), axis=-1).reshape(-1, len(low))
-        density = conditional(estimate, error, design, np.exp(grid)).log_evidence
+        density = _in_parts(estimate, error, design, np.exp(grid)).log_evidence
         density -= 0.5 * (((grid - log_median) / LOG_SD_SCALE) ** 2).sum(axis=1)
         held = grid[density > density.max() - _NEGLIGIBLE]
         low, high = held.min(axis=0) - spacing, held.max(axis=0) + spacing
     chosen = rng.choice(grid, draws, p=softmax(density))
     sds = np.exp(chosen + spacing * rng.uniform(-0.5, 0.5, chosen.shape))
-    law = conditional(estimate, error, design, sds)
+    law = _in_parts(estimate, error, design, sds)
     noise = np.linalg.solve(law.root.mT, rng.standard_normal((*law.mean.shape, 1)))
     return law.mean + noise[..., 0], sds
+
+
+def _in_parts(
+    estimate: np.ndarray, error: np.ndarray, design: Design, sds: np.ndarray
+) -> Conditional:
+    """``conditional``, in memory that does not grow with the number of cells."""
+    parts = np.array_split(sds, 1 + len(sds) * len(estimate) // _MOST_ENTRIES)
+    laws = (conditional(estimate, error, design, part) for part in parts)
+    return Conditional(*map(np.concatenate, zip(*laws, strict=True)))
 
 
 def conditional(

@@ -5,58 +5,75 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from nobias_ppl.tracks.conditions.cell_estimates import QUANTITIES
 from nobias_ppl.tracks.conditions.effects import (
+    Value,
     Values,
+    compared,
     condition_values,
     effect_records,
     interval,
     overall_values,
 )
 from nobias_ppl.tracks.conditions.joint_design import Design
+from nobias_ppl.tracks.conditions.shared_states import Settled
 
 _SHAPES = ("K", "exponent", "radius", "speed")
 
 
-def joint_summary(posterior: xr.Dataset, cells: xr.Dataset) -> dict[str, Any]:
+def joint_summary(
+    posterior: xr.Dataset, cells: xr.Dataset, settled: Settled | None
+) -> dict[str, Any]:
     """The shared states, each condition's typical cell, and the effects."""
     values, design = condition_values(posterior, cells), Design.of(cells)
     conditions = [
         {"condition": name, "n_cells": int((design.condition == index).sum())}
-        | _typical_cell(values[name], cells.isel(cell=design.condition == index))
+        | {quantity: _of_cell(values[name][quantity, None], quantity) for quantity in QUANTITIES}
+        | {"states": _states(values[name], cells.isel(cell=design.condition == index))}
         for index, name in enumerate(design.conditions)
     ]
+    states = _states(overall_values(posterior, cells), cells)
+    found = settled["states"] if settled else []
     return {
-        "n_states": cells.sizes["state"],
-        "states": _typical_cell(overall_values(posterior, cells), cells)["states"],
+        "n_states": len(states) or None,
+        "n_states_posterior": settled["n_states_posterior"] if settled else None,
+        "states": [state | search for state, search in zip(states, found, strict=True)],
         "conditions": conditions,
-        "effects": effect_records(values),
+        "effects": effect_records(values, compared(cells)),
         "variation": [name.removesuffix("_sd") for name in design.sds],
     }
 
 
-def _typical_cell(values: Values, cells: xr.Dataset) -> dict[str, Any]:
-    mobile = np.flatnonzero(~cells["slow"].data).tolist()
-    shares = np.array([values["occupancy", k].draws for k in mobile])
-    log_D = np.array([values.get(("apparent_D", k), values["D", k]).draws for k in mobile])
-    return {
-        "slow_share": interval(values["slow_share", None].draws),
-        "mobile_D": interval(np.average(log_D, 0, shares), True) if len(mobile) else None,
-        "states": [_state(values, k, cells.isel(state=k)) for k in range(cells.sizes["state"])],
-    }
+def _of_cell(value: Value, quantity: str) -> dict[str, float] | None:
+    return _positive(value, quantity != "slow_share") if value.n_cells else None
+
+
+def _positive(value: Value, logarithmic: bool = True) -> dict[str, float]:
+    """An estimate, which reaches down to 0 if it is only a bound. What no cell measures is one."""
+    is_bound = value.is_bound or not value.n_cells
+    return interval(value.draws, logarithmic) | ({"lower": 0.0} if is_bound else {})
+
+
+def _states(values: Values, cells: xr.Dataset) -> list[dict[str, Any]]:
+    return [_state(values, k, cells.isel(state=k)) for k in range(cells.sizes["state"])]
 
 
 def _state(values: Values, k: int, cells: xr.Dataset) -> dict[str, Any]:
-    """As in a fit. What no cell measures is a bound."""
+    """As in a fit."""
     D, rate = values["D", k], values.get(("leaving_rate", k))
-    state: dict[str, Any] = {"motion": str(cells["motion"].item()), "slow": bool(cells["slow"])}
-    state |= {"D": interval(D.draws, True), "D_is_upper_bound": D.is_bound or not D.n_cells}
-    if state["D_is_upper_bound"]:
-        state["D"]["lower"] = 0.0
-    state |= {q: interval(values[q, k].draws, True) if (q, k) in values else None for q in _SHAPES}
-    state["apparent_D"] = interval(values.get(("apparent_D", k), D).draws, True)
-    state["spread"] = dict(zip(("mean", "lower", "upper"), _range(cells["spread"]), strict=True))
-    state["occupancy"] = interval(values["occupancy", k].draws)
-    state["dwell_time"] = dict.fromkeys(("mean", "lower", "upper"))
+    state: dict[str, Any] = {
+        "motion": str(cells["motion"].item()),
+        "slow": bool(cells["slow_part"].median() > 0.5),
+        "n_cells_measured": D.n_cells,
+        "D": _positive(values.get(("inner_D", k), D)),
+        "D_is_upper_bound": D.is_bound or not D.n_cells,
+        "apparent_D": _positive(D),
+        "apparent_lag": _range(np.atleast_1d(cells["apparent_lag"])),
+        **{q: interval(values[q, k].draws, True) if (q, k) in values else None for q in _SHAPES},
+        **{name: _range(cells[name].data) for name in ("spread", "slow_part")},
+        "occupancy": interval(values["occupancy", k].draws),
+        "dwell_time": dict.fromkeys(("mean", "lower", "upper")),
+    }
     if rate is not None:
         state["dwell_time"] = interval(-rate.draws, True)
     state["dwell_time_is_lower_bound"] = rate is None or rate.is_bound or not rate.n_cells
@@ -65,5 +82,5 @@ def _state(values: Values, k: int, cells: xr.Dataset) -> dict[str, Any]:
     return state | {"n_switches": round(float(cells["n_switches"].sum()))}
 
 
-def _range(values: xr.DataArray) -> tuple[float, float, float]:
-    return float(values.mean()), float(values.min()), float(values.max())
+def _range(values: np.ndarray) -> dict[str, float]:
+    return {"mean": values.mean(), "lower": values.min(), "upper": values.max()}

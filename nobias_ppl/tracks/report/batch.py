@@ -1,5 +1,6 @@
-"""The report of ``nobias batch``. Results of format 1 have no joint model and no distributions."""
+"""The report of ``nobias batch``."""
 
+from pathlib import PurePath
 from typing import Any
 
 import xarray as xr
@@ -14,79 +15,107 @@ from nobias_ppl.page.content import (
     estimate,
     number,
 )
-from nobias_ppl.tracks.conditions.comparison import QUANTITIES
 from nobias_ppl.tracks.report import wording
 from nobias_ppl.tracks.report.references import cited_in
 
 type Summary = dict[str, Any]
 
-_LABELS = [quantity.label[0].upper() + quantity.label[1:] for quantity in QUANTITIES.values()]
+_LABELS = {
+    "slow_share": "bound fraction",
+    "mean_D": "mean D",
+    "mobile_D": "free D",
+    "release_rate": "release rate",
+}
+_UNITS = {"slow_share": "%", "mean_D": "µm²/s", "mobile_D": "µm²/s", "release_rate": "1/s"}
+_HEADINGS = {k: f"{x[0].upper()}{x[1:]} ({_UNITS[k]})" for k, x in _LABELS.items()}
+_SHARES = ("slow_share", "occupancy")
 _MAX_HIGHLIGHTED = 4
+_WHOLLY = 0.95
+"""A state is wholly bound, or wholly free, if this part of it is."""
+_ABSENT = 0.02
+"""A condition lacks a state that its cells do not need, if it holds less than this share."""
 
 
 def batch_content(idata: xr.DataTree, summary: Summary) -> Content:
     from nobias_ppl.tracks.report import batch_plots as plots
 
-    joint, sections = summary.get("joint"), []
-    figures: list[str | Table | Plot] = [plots.bound_fraction_plot(summary)]
+    joint, sections = _joint(summary), []
+    figures: list[str | Table | Plot] = [plots.bound_fraction_plot(summary, joint["conditions"])]
     if "distributions" in idata.children:
         pictured = idata["distributions"].to_dataset()
         draw = (plots.spectrum_plot, plots.jump_plot, plots.map_plot)
         figures += [plot(summary, pictured) for plot in draw]
-    if joint:
-        items: list[str | Table | Plot] = [_state_table(joint)]
-        if effects := [e for e in joint["effects"] if not _is_the_slow_share(e, joint)]:
+    if joint["states"]:
+        items: list[str | Table | Plot] = [*_count_words(joint), _state_table(joint)]
+        if effects := _shown_effects(joint):
             labels = [_effect_name(effect, joint) for effect in effects]
             names = [row["condition"] for row in joint["conditions"]]
             items.append(plots.effect_plot(effects, labels, names))
         sections.append(Section("States", items))
-    meanings = (
-        "These tests use only each cell's own fit, so they do not depend on the cells sharing "
-        "their states. Mean D is weighted by the states' fractions. Free D is the weighted "
-        "geometric mean over the states that are not bound. The release rate is the chance that a "
-        "bound molecule is free one frame later, per second."
-    )
-    tests: list[str | Table | Plot] = [meanings, plots.cell_plot(summary)]
-    tests += _t_test_tables(summary) if joint else []
-    sections += [
-        Section("Figures", figures),
-        Section("Cells", [_cell_table(summary)]),
-        Section("Cell by cell, with t-tests", tests, folded=bool(joint)),
-    ]
+    conditions = [row for row in joint["conditions"] if row.keys() >= _LABELS.keys()]
+    by_cell = plots.cell_plot(summary, conditions, _HEADINGS)
+    sections += [Section("Figures", figures), Section("Cells", [_cell_table(summary), by_cell])]
     methods = _methods(summary)
     return Content(
         title="Comparison of conditions",
         answer=batch_answer(summary),
-        tables=batch_tables(summary)[bool(joint and _highlights(joint)) :],
+        tables=batch_tables(summary)[bool(_highlights(joint)) :],
         sections=sections,
         methods=methods,
-        highlights=_highlights(joint) if joint else (),
+        highlights=_highlights(joint),
         references=cited_in(methods),
     )
 
 
+def _joint(summary: Summary) -> Summary:
+    """The comparison. Formats 1 and 2 may hold t-tests instead of a joint model."""
+    if joint := summary.get("joint"):
+        return joint
+    effects = [test | test["effect"] for test in summary["comparisons"]]
+    return {"states": [], "conditions": summary["conditions"], "effects": effects}
+
+
 def batch_answer(summary: Summary) -> str:
-    joint = summary.get("joint")
-    tests = joint["effects"] if joint else summary["comparisons"]
-    if all(test["p_adjusted"] is None for test in tests):
+    joint = _joint(summary)
+    if all(effect["p_adjusted"] is None for effect in joint["effects"]):
         return "Nothing was tested: that takes two conditions with two or more cells each."
-    shifts = [test for test in tests if test["shift"]]
-    if not shifts:
-        return "No change was found. The intervals show how large a change could have been missed."
-    if joint:
-        names = dict.fromkeys(test["condition"] for test in shifts)
-        return " ".join(_verdict([t for t in shifts if t["condition"] == n], joint) for n in names)
-    changes = [
-        f"{QUANTITIES[test['quantity']].label.partition(' (')[0]} is "
-        f"{'higher' if test['effect']['mean'] > (test['scale'] == 'ratio') else 'lower'} "
-        f"in {test['condition']} than in {test['reference']}"
-        for test in shifts
+    shifts: dict[tuple[str, str], list[Summary]] = {}
+    for effect in (effect for effect in _shown_effects(joint) if effect["shift"]):
+        shifts.setdefault((effect["condition"], effect["reference"]), []).append(effect)
+    verdicts = [_verdict(effects, joint) for effects in shifts.values()] or [
+        "No change was found. The intervals show how large a change could have been missed."
     ]
-    return f"With cells as the replicates, {'; '.join(changes)}."
+    return " ".join([*_own_states(joint), *verdicts])
+
+
+def _own_states(joint: Summary) -> list[str]:
+    """A sentence on each state that some conditions are shown to lack."""
+    sentences, rows = [], joint["conditions"]
+    for k, state in enumerate(joint["states"]):
+        lacking = [row["condition"] for row in rows if _lacks(row, k, joint)]
+        changed = (
+            e["shift"] for e in joint["effects"] if (e["quantity"], e["state"]) == ("occupancy", k)
+        )
+        if lacking and any(changed):
+            shares = [
+                f"{row['condition']} ({row['states'][k]['occupancy']['mean']:.0%})"
+                for row in rows
+                if row["condition"] in state["found_in"]
+            ]
+            sentences.append(
+                f"State {k}, with D = {number(state['apparent_D']['mean'], 2)} µm²/s, is found "
+                f"only in {' and '.join(shares)}, and not in {' or '.join(lacking)}."
+            )
+    return sentences
+
+
+def _lacks(row: Summary, k: int, joint: Summary) -> bool:
+    needed = row["condition"] in joint["states"][k].get("found_in", [row["condition"]])
+    return not needed and row["states"][k]["occupancy"]["mean"] < _ABSENT
 
 
 def _verdict(shifts: list[Summary], joint: Summary) -> str:
-    """The changes that are declared for one condition."""
+    """The changes that are declared for one pair of conditions."""
     condition, reference = shifts[0]["condition"], shifts[0]["reference"]
     sentences, others = [], []
     for effect in shifts:
@@ -96,38 +125,47 @@ def _verdict(shifts: list[Summary], joint: Summary) -> str:
             sentences.append(
                 f"{more} is more bound than {less}: {share[more]:.0%} against {share[less]:.0%}."
             )
-        elif not (sentences and _is_the_slow_share(effect, joint)):
-            rises = effect["mean"] > (effect["quantity"] != "occupancy")
-            fold = ""
-            if effect["quantity"] != "occupancy" and effect["lower"] and effect["upper"]:
-                fold = f"{number(max(effect['mean'], 1 / effect['mean']), 2)} times "
-            name = _effect_name(effect, joint)
-            others.append(f"the {name} is {fold}{'higher' if rises else 'lower'}")
+            continue
+        fold = ""
+        if _is_factor(effect) and effect["lower"] and effect["upper"]:
+            fold = f"{number(max(effect['mean'], 1 / effect['mean']), 2)} times "
+        direction = "higher" if effect["mean"] > _is_factor(effect) else "lower"
+        others.append(f"the {_effect_name(effect, joint)} is {fold}{direction}")
     if others:
         sentences.append(f"In {condition}, against {reference}, {'; '.join(others)}.")
     return " ".join(sentences)
 
 
-def _is_the_slow_share(effect: Summary, joint: Summary) -> bool:
-    """Whether the effect is the occupancy of the only bound state, or of the only free one."""
-    slow = [state["slow"] for state in joint["states"]]
-    return effect["quantity"] == "occupancy" and slow.count(slow[effect["state"]]) == 1
+def _is_factor(effect: Summary) -> bool:
+    return effect["quantity"] not in _SHARES and effect.get("scale") != "difference"
 
 
-def _state_name(k: int, joint: Summary) -> str:
-    slow = [state["slow"] for state in joint["states"]]
-    word = "bound" if slow[k] else "free"
-    return f"the {word} state" if slow.count(slow[k]) == 1 else f"{word} state {k}"
+def _side(state: Summary) -> str:
+    part = state["slow_part"]["mean"] if "slow_part" in state else state["slow"]
+    return "bound" if part > _WHOLLY else "free" if part < 1 - _WHOLLY else "partly bound"
+
+
+def _shown_effects(joint: Summary) -> list[Summary]:
+    """All but the fraction in the only bound state, or the only free one, which says no more."""
+    sides = [_side(state) for state in joint["states"]]
+    return [
+        effect
+        for effect in joint["effects"]
+        if effect["quantity"] != "occupancy"
+        or "partly bound" in sides
+        or sides.count(sides[effect["state"]]) > 1
+    ]
 
 
 def _effect_name(effect: Summary, joint: Summary) -> str:
-    if effect["quantity"] == "slow_share":
-        return "bound fraction"
-    slow, k = [state["slow"] for state in joint["states"]], effect["state"]
-    if effect["quantity"] == "leaving_rate" and slow == [True, False]:
+    if effect["quantity"] in _LABELS:
+        return _LABELS[effect["quantity"]]
+    sides, k = [_side(state) for state in joint["states"]], effect["state"]
+    if effect["quantity"] == "leaving_rate" and sides == ["bound", "free"]:
         return ("release rate (k_off)", "binding rate (k*_on)")[k]
     words = {"occupancy": "fraction in", "leaving_rate": "rate of leaving", "D": "D of"}
-    return f"{words[effect['quantity']]} {_state_name(k, joint)}"
+    state = f"the {sides[k]} state" if sides == ["bound", "free"] else f"state {k}"
+    return f"{words[effect['quantity']]} {state}"
 
 
 def _highlights(joint: Summary) -> list[Highlight]:
@@ -137,24 +175,22 @@ def _highlights(joint: Summary) -> list[Highlight]:
         wording.highlight(f"{label}, {row['condition']}", row[name], unit, scale)
         for label, name, unit, scale in shown
         for row in rows
-        if row[name] is not None
+        if row[name] is not None and row[name]["lower"] is not None
     ]
 
 
 def batch_tables(summary: Summary) -> list[Table]:
     """Each condition's figures, then the changes."""
-    if not (joint := summary.get("joint")):
-        return _t_test_tables(summary)
+    joint = _joint(summary)
     rows = [
-        [c["condition"], str(c["n_cells"]), estimate(c["slow_share"], 100), _shown(c["mobile_D"])]
+        [c["condition"], str(c["n_cells"]), _shown(c["slow_share"], 100), _shown(c["mobile_D"])]
         for c in joint["conditions"]
     ]
-    header = ["Condition", "Cells", "Bound fraction (%)", "Free D (µm²/s)"]
+    header = ["Condition", "Cells", _HEADINGS["slow_share"], _HEADINGS["mobile_D"]]
     typical = Table(header, rows, "A typical cell, with 95% intervals.", swatches=True)
     effects = [
         [f"{e['condition']} vs {e['reference']}", _effect_name(e, joint), _change(e), *_declared(e)]
-        for e in joint["effects"]
-        if not _is_the_slow_share(e, joint)
+        for e in _shown_effects(joint)
     ]
     caption = (
         "Each 95% interval stands alone, while the verdicts allow for the number of questions. If "
@@ -166,8 +202,10 @@ def batch_tables(summary: Summary) -> list[Table]:
 
 
 def _change(effect: Summary) -> str:
-    if effect["quantity"] in ("slow_share", "occupancy"):
-        return f"{estimate(effect, 100)} points"
+    if effect["quantity"] in _SHARES:
+        return f"{_shown(effect, 100)} points"
+    if effect["lower"] is None or not _is_factor(effect):
+        return "× " * _is_factor(effect) + _shown(effect)
     if effect["upper"] is None:
         return f"× {number(effect['lower'], 2)} or more" if effect["lower"] else "not measured"
     return f"× {estimate(effect)}" if effect["lower"] else f"× {number(effect['upper'], 2)} or less"
@@ -180,69 +218,66 @@ def _declared(test: Summary) -> list[str]:
     return [shown, "changed" if test["shift"] else "not shown to change"]
 
 
+def _count_words(joint: Summary) -> list[str]:
+    if not (chances := joint.get("n_states_posterior")):
+        return []
+    count = joint["n_states"]
+    shown = "above 0.99" if chances[str(count)] > 0.99 else f"{chances[str(count)]:.2f}"
+    return [
+        f"The cells share {count} state{'s' * (count > 1)}. By their summed evidence, that count "
+        f"has a probability {'of ' * shown[0].isdigit()}{shown}."
+    ]
+
+
+def _state_entries(state: Summary, is_absent: bool, is_alone: bool) -> list[str]:
+    if is_absent or not state.get("n_cells_measured", 1):
+        return ["not found" if is_absent else "too rare to measure", "–", "–", "–"]
+    side = _side(state)
+    return [
+        wording.motion_words(state),
+        wording.coefficient(state, "apparent_D"),
+        f"{state['slow_part']['mean']:.0%} bound" if side == "partly bound" else side,
+        "–" if is_alone else wording.leaving_rate(state),
+    ]
+
+
 def _state_table(joint: Summary) -> Table:
     rows = [
         [
-            f"{k}: {'bound' if state['slow'] else 'free'}",
+            str(k),
             condition["condition"],
-            wording.motion_words(state),
             estimate(state["occupancy"], 100),
-            wording.coefficient(state),
-            wording.leaving_rate(state) if joint["n_states"] > 1 else "–",
+            *_state_entries(state, _lacks(condition, k, joint), joint["n_states"] == 1),
         ]
         for k in range(joint["n_states"])
         for condition in joint["conditions"]
         for state in [condition["states"][k]]
     ]
-    header = ["State", "Condition", "Motion", "Fraction (%)", "D (µm²/s)", "Rate of leaving (1/s)"]
+    header = ["State", "Condition", "Fraction (%)", "Motion", "D (µm²/s)", "Counts as"]
+    header += ["Rate of leaving (1/s)"]
     caption = (
         "The states that all cells share, in each condition's typical cell, with 95% intervals. "
-        "The rate of leaving a bound state is k_off, and its inverse is the dwell time."
+        "The molecules of a state may differ in D, so some can lie on each side of the limit. The "
+        "rate of leaving a bound state is k_off, and its inverse is the dwell time."
     )
     return Table(header, rows, caption)
 
 
-def _t_test_tables(summary: Summary) -> list[Table]:
-    means = [
-        [row["condition"], str(row["n_cells"]), *(_shown(row[name]) for name in QUANTITIES)]
-        for row in summary["conditions"]
-    ]
-    tests = [
-        [
-            f"{test['condition']} vs {test['reference']}",
-            QUANTITIES[test["quantity"]].label,
-            ("× " if test["scale"] == "ratio" else "") + _shown(test["effect"]),
-            *_declared(test),
-        ]
-        for test in summary["comparisons"]
-    ]
-    tables = [
-        Table(
-            ["Condition", "Cells", *_LABELS],
-            means,
-            "Means over cells, with 95% intervals from the spread between cells.",
-            swatches=True,
-        ),
-        Table(
-            ["Comparison", "Quantity", "Change", "Adjusted p", "Verdict"],
-            tests,
-            "Differences, or factors (×). Each 95% interval stands alone, while the p-values are "
-            "adjusted for the whole table.",
-        ),
-    ]
-    return [table for table in tables if table.rows]
-
-
-def _shown(value: Summary | None) -> str:
+def _shown(value: Summary | None, scale: float = 1.0) -> str:
     if value is None:
         return "–"
-    return number(value["mean"]) if value["lower"] is None else estimate(value)
+    return number(scale * value["mean"]) if value["lower"] is None else estimate(value, scale)
 
 
 def _cell_table(summary: Summary) -> Table:
+    cells = summary["cells"]
+    distinct = len({PurePath(cell["file"]).name for cell in cells}) == len(cells)
+
     def name(cell: Summary) -> Link:
         page = "report.html" if cell.get("has_report") else "summary.json"
-        text = cell["file"] + ("" if cell["converged"] else " (not converged)")
+        text = PurePath(cell["file"]).name if distinct else cell["file"]
+        text += "" if cell["converged"] else " (not converged)"
+        text += " (unlike the others)" * bool(cell.get("misfit"))
         return Link(text, f"{cell['folder']}/{page}")
 
     rows: list[list[str | Link]] = [
@@ -250,14 +285,20 @@ def _cell_table(summary: Summary) -> Table:
             name(cell),
             cell["condition"],
             f"{cell['n_steps']:,}",
-            str(cell["n_states"]),
-            *("–" if cell[name] is None else number(cell[name]["mean"]) for name in QUANTITIES),
+            *(
+                number(cell[k]["mean"] * (100 if k in _SHARES else 1)) if cell[k] else "–"
+                for k in _LABELS
+            ),
             str(len(cell.get("warnings", ())) or "–"),
         ]
         for cell in summary["cells"]
     ]
-    caption = "Each cell's own fit, which its name links to. The intervals are in cells.csv."
-    return Table(["File", "Condition", "Steps", "States", *_LABELS, "Warnings"], rows, caption)
+    caption = (
+        "Each name links to the cell's fit, and cells.csv has the intervals. Mean D is over all "
+        "molecules, and free D over those that are not bound. The release rate is that at which "
+        "bound molecules become free, whichever states they are in."
+    )
+    return Table(["File", "Condition", "Steps", *_HEADINGS.values(), "Warnings"], rows, caption)
 
 
 def _methods(summary: Summary) -> str:
@@ -269,7 +310,7 @@ def _methods(summary: Summary) -> str:
         "inferred number of diffusive states that follows NOBIAS (Chen et al. 2021)"
         + ", with motion blur and localization error in the likelihood (Berglund 2010)" * camera
         + ", in PyMC (Abril-Pla et al. 2023).",
-        f"States slower than {settings['slow_below']:g} µm²/s were counted as bound.",
+        f"Molecules slower than {settings['slow_below']:g} µm²/s were counted as bound.",
     ]
     depths = {cell.get("focal_depth", settings["focal_depth"]) for cell in summary["cells"]}
     if depths := depths - {None}:
@@ -277,28 +318,29 @@ def _methods(summary: Summary) -> str:
             "Fractions were corrected for the loss of molecules from a focal slab of "
             f"{' or '.join(f'{depth:g}' for depth in sorted(depths))} µm (Hansen et al. 2018)."
         )
-    if joint:
-        count, levels = (
-            joint["n_states"],
-            "cells" + " and replicates" * (len(joint["variation"]) > 1),
-        )
-        sentences += [
-            f"Every cell was then fitted under the same {count} state{'s' * (count > 1)}, and its "
-            "likelihood for the log-odds of their fractions and the logarithms of their diffusion "
-            "coefficients and rates of leaving was approximated as normal.",
-            f"These entered a hierarchical Bayesian model with normal variation between {levels}, "
-            "and an effect of each condition. Estimates describe the median cell, with 95% "
-            "credible intervals.",
-            "A change in the bound fraction was declared at a two-sided posterior tail probability "
-            "of 5%. All other effects shared a further 5%, by a step-down adjustment on the "
-            "posterior draws (after Westfall and Young 1993).",
-        ]
-    else:
+    if not joint:
         sentences.append(
-            "Each cell was reduced to its bound fraction, its mean diffusion coefficient, the "
-            "geometric mean coefficient of its other states, and its rate of release. Conditions "
-            "were compared by Welch's t-test on the cells' posterior means (coefficients on the "
-            "log scale), with the variance between cells taken as no less than their mean "
-            "posterior variance. Holm's method held the family-wise error rate at 5%."
+            "Conditions were compared by Welch's t-test on the cells' posterior means, and Holm's "
+            "method held the family-wise error rate at 5%."
         )
+        return " ".join(sentences)
+    logs = "bound fraction and the logarithms of its diffusion coefficients and rate of release"
+    if count := joint["n_states"]:
+        chosen = ", whose number and kinds of motion were chosen by the cells' summed evidence"
+        sentences.append(
+            f"Every cell was fitted under the same {count} state{'s' * (count > 1)}"
+            + chosen * bool(joint.get("n_states_posterior"))
+            + "."
+        )
+        logs = "fractions and the logarithms of its diffusion coefficients and rates of leaving"
+    levels = "cells" + " and replicates" * (len(joint["variation"]) > 1)
+    sentences += [
+        f"A cell's likelihood for the log-odds of its {logs} was approximated as normal.",
+        f"These entered a hierarchical Bayesian model with normal variation between {levels}, "
+        "and an effect of each condition. Estimates describe the median cell, with 95% "
+        "credible intervals.",
+        "A change in the bound fraction was declared at a two-sided posterior tail probability "
+        "of 5%. All other effects shared a further 5%, by a step-down adjustment on the "
+        "posterior draws (after Westfall and Young 1993).",
+    ]
     return " ".join(sentences)

@@ -11,7 +11,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from nobias_ppl.page.content import Plot, color, new_figure, number
-from nobias_ppl.tracks.conditions.comparison import QUANTITIES
 from nobias_ppl.tracks.conditions.distributions import occupied
 
 type Summary = dict[str, Any]
@@ -28,8 +27,7 @@ def _short(name: str) -> str:
     return textwrap.fill(name, 18, max_lines=3)
 
 
-def bound_fraction_plot(summary: Summary) -> Plot:
-    typical = (summary.get("joint") or summary)["conditions"]
+def bound_fraction_plot(summary: Summary, typical: list[Summary]) -> Plot:
     figure = new_figure(min(9.0, 2.0 + 1.2 * len(typical)), 3.2)
     axes, rows = figure.subplots(), []
     for index, condition in enumerate(typical):
@@ -47,7 +45,7 @@ def bound_fraction_plot(summary: Summary) -> Plot:
     axes.set(ylabel="Bound fraction", ylim=(0, 1.02))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     caption = (
-        "The bound fraction. Each point is a cell, from its own fit. The bar is the condition's "
+        "The bound fraction. Each point is a cell. The bar is the condition's "
         "typical cell, and the black line its 95% interval."
     )
     return Plot("bound_fraction", figure, caption, pd.DataFrame(rows))
@@ -171,27 +169,29 @@ def map_plot(summary: Summary, pictured: xr.Dataset) -> Plot:
     return Plot("maps", figure, caption, pd.concat(numbers))
 
 
-def cell_plot(summary: Summary) -> Plot:
-    conditions, rows = summary["conditions"], []
+def cell_plot(summary: Summary, typical: list[Summary], headings: dict[str, str]) -> Plot:
+    """A panel for each quantity in ``headings``. ``typical`` may lack some conditions."""
+    conditions, rows = _names(summary), []
     figure = new_figure(height=1.2 + 0.8 * len(conditions))
-    panels = figure.subplots(1, len(QUANTITIES), sharey=True)
-    for axes, (name, quantity) in zip(panels, QUANTITIES.items(), strict=True):
+    panels = figure.subplots(1, len(headings), sharey=True)
+    for axes, (name, heading) in zip(panels, headings.items(), strict=True):
+        scale = 100 if name == "slow_share" else 1
         for index, condition in enumerate(conditions):
-            cells = [c for c in summary["cells"] if c["condition"] == condition["condition"]]
+            cells = [c for c in summary["cells"] if c["condition"] == condition]
             heights = index + np.linspace(-0.35, 0.2, len(cells) + 2)[1:-1]
             marks = [(c, y, color(index), "o") for c, y in zip(cells, heights, strict=True)]
-            for owner, height, shade, marker in [*marks, (condition, index + 0.3, "k", "D")]:
+            marks += [(c, index + 0.3, "k", "D") for c in typical if c["condition"] == condition]
+            for owner, height, shade, marker in marks:
                 if (value := owner[name]) is None:
                     continue
-                axes.plot(value["mean"], height, marker, color=shade, markersize=4)
+                axes.plot(scale * value["mean"], height, marker, color=shade, markersize=4)
                 if value["lower"] is not None:
-                    axes.hlines(height, value["lower"], value["upper"], color=shade, linewidth=1)
-                names = {"condition": owner["condition"], "file": owner.get("file")}
+                    ends = scale * value["lower"], scale * value["upper"]
+                    axes.hlines(height, *ends, color=shade, linewidth=1)
+                names = {"condition": condition, "file": owner.get("file")}
                 rows.append({"quantity": name} | names | value)
-        axes.set(xlabel=quantity.label, ylim=(len(conditions) - 0.5, -0.5))
-    panels[0].set_yticks(range(len(conditions)), [_short(name) for name in _names(summary)])
-    caption = (
-        "Each coloured point is a cell, with its own 95% interval. The black diamond is the "
-        "condition's mean, and its interval comes from the spread between cells."
-    )
+        axes.set(xlabel=heading, ylim=(len(conditions) - 0.5, -0.5))
+    panels[0].set_yticks(range(len(conditions)), [_short(name) for name in conditions])
+    caption = "Each coloured point is a cell, with its own 95% interval."
+    caption += " The black diamond is the condition's typical cell." * bool(typical)
     return Plot("conditions", figure, caption, pd.DataFrame(rows))

@@ -1,5 +1,6 @@
 """Chains and cells on a real scheduler, with two worker processes on loopback."""
 
+import os
 import subprocess
 import sys
 import time
@@ -10,10 +11,11 @@ import pytest
 
 from nobias_ppl.cli.main import main
 from nobias_ppl.files.result_folder import load_result, load_summary
+from nobias_ppl.tracks.conditions.cluster import run_on
 
 distributed = pytest.importorskip("distributed")
 OPTIONS = (
-    "--unit um --frame-interval 0.04 --seed 3 --chains 2 --cores 1 --draws 40 --tune 40 "
+    "--unit um --frame-interval 0.04 --seed 3 --chains 2 --cores 1 --draws 40 "
     "--max-states 2 --motion brownian --no-classify --no-report"
 )
 
@@ -42,7 +44,7 @@ def cluster(tmp_path_factory):
     assert not list(elsewhere.iterdir())
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def cells(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed in range(4):
@@ -55,7 +57,7 @@ def assert_same_fit(first, second):
     assert Path(first, "steps.csv").read_bytes() == Path(second, "steps.csv").read_bytes()
 
 
-def test_chains_on_workers_equal_local_ones(cluster):
+def test_chains_on_workers_equal_local_ones(cluster, cells):
     scheduler = cluster[0].scheduler
     assert nobias(f"fit 0.csv --out far {OPTIONS} --scheduler {scheduler.address}") == 0
     assert scheduler.n_tasks >= 2
@@ -64,7 +66,25 @@ def test_chains_on_workers_equal_local_ones(cluster):
 
 
 @pytest.mark.slow
-def test_killing_a_busy_worker_loses_no_cell(cluster):
+def test_a_task_outlives_more_workers_than_dask_allows(tmp_path):
+    def task():
+        (tmp_path / str(os.getpid())).touch()
+        if len(list(tmp_path.iterdir())) <= 2:
+            os._exit(1)
+        return "done"
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(
+            n_workers=1, scheduler_kwargs={"allowed_failures": 0}, **options
+        ) as fragile,
+        fragile.get_client() as client,
+    ):
+        assert [(i, x.result()) for i, x in run_on(client, [(7, task)])] == [(7, "done")]
+
+
+@pytest.mark.slow
+def test_killing_a_busy_worker_loses_no_cell(cluster, cells):
     scheduler, workers = cluster[0].scheduler, cluster[1]
 
     def kill_a_busy_worker():
@@ -83,7 +103,7 @@ def test_killing_a_busy_worker_loses_no_cell(cluster):
     assert killed.result() and len(scheduler.workers) == 1
     assert nobias(f"batch sheet.csv --out near {OPTIONS}") == 0
     far, near = load_summary("far"), load_summary("near")
-    assert len(far["cells"]) == 4 and far["comparisons"] == near["comparisons"]
+    assert len(far["cells"]) == 4 and far["search"] == near["search"]
     assert far["joint"]["effects"] and far["joint"] == near["joint"]
     for cell in far["cells"]:
         assert_same_fit(Path("far", cell["folder"]), Path("near", cell["folder"]))

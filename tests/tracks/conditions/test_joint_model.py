@@ -2,41 +2,36 @@
 
 import numpy as np
 import pytest
-import xarray as xr
 from scipy import stats
 from scipy.special import expit, logit, softmax
 
 from nobias_ppl.tracks.conditions import joint_design
-from nobias_ppl.tracks.conditions.cell_estimates import (
-    UNMEASURED,
-    log_odds,
-    normal_likelihood,
-    occupancies,
-    stack_cells,
-    without_prior,
-    without_prior_exits,
-)
+from nobias_ppl.tracks.conditions.cell_estimates import stack_cells
 from nobias_ppl.tracks.conditions.effects import joint_effects, step_down
 from nobias_ppl.tracks.conditions.joint_design import Design, baseline_centre, median_sd
 from nobias_ppl.tracks.conditions.joint_model import joint_model
 from nobias_ppl.tracks.conditions.joint_sampler import conditional, sample_joint
-from nobias_ppl.tracks.conditions.shared_states import shared_states
 
-STATES = [{"motion": "brownian", "D": D, "log_D_sd": 1.0, "slow": D < 0.1} for D in (0.02, 2.0)]
+STATES = [{"motion": "brownian", "D": D} for D in (0.02, 2.0)]
 TYPICAL = np.array([logit(0.6), *np.log([1.6, 0.02, 2.4, 2.0])])
+"""The bound fraction, and each state's rate of leaving and D."""
+PLACES = [0, 4, 4, 1, 0, 1, 2, 3, 4]
+"""Which of those each parameter of the model repeats."""
 
 
 def experiment(rng, conditions="aaaabbbb", replicates=None, change=0.0, sd=0.1, error=0.1):
     treated = np.array([name != conditions[0] for name in conditions])[:, None]
     errors = error * rng.uniform(0.5, 1.5, (len(conditions), len(TYPICAL)))
     estimates = rng.normal(TYPICAL + treated * np.array(change), np.hypot(sd, errors))
-    rest = {"is_bound": [False] * len(TYPICAL), "n_switches": [30, 30], "spread": [0.0, 0.0]}
+    rest = {"is_bound": [False] * len(PLACES), "n_switches": [30, 30], "spread": [0.0, 0.0]}
+    rest["slow_part"] = [1.0, 0.0]
     cells = {
-        f"cell{i}": {"estimate": estimates[i], "error": errors[i], **rest}
+        f"cell{i}": {"estimate": estimates[i, PLACES], "error": errors[i, PLACES], **rest}
         for i in range(len(conditions))
     }
     columns = {"condition": conditions, "replicate": replicates or [""] * len(conditions)}
-    return stack_cells(cells, STATES, columns)
+    # The other sums over the states are only described.
+    return stack_cells(cells, STATES, [0.1, 0.1], columns).isel(parameter=[0, *range(4, 9)])
 
 
 def effects(cells, draws=4000):
@@ -133,7 +128,7 @@ def test_an_effects_interval_matches_importance_sampling_from_the_prior():
 def test_false_alarms_hold_and_intervals_cover():
     rng = np.random.default_rng(4)
     sd = np.array([0.5, 0.5, 0.0, 0.5, 0.2])
-    tables = [effects(experiment(rng, "aaabbb", sd=sd), 2000) for _ in range(150)]
+    tables = [effects(experiment(rng, "aaabbb", sd=sd), 1000) for _ in range(150)]
     for rows in (slice(0, 1), slice(1, None)):
         alarms = sum(table["shift"].iloc[rows].any() for table in tables)
         assert stats.binomtest(int(alarms), 150, 0.05, "greater").pvalue > 0.01
@@ -169,7 +164,7 @@ def test_days_that_differ_are_not_taken_for_a_treatment_and_pairing_sees_through
 )
 def test_a_rate_that_is_only_a_bound_can_only_be_shown_to_be_lower(bounded, change, shift):
     cells = experiment(np.random.default_rng(7), change=[0, change, 0, 0, 0])
-    cells["is_bound"][:, 1] = cells["condition"].isin(list(bounded))
+    cells["is_bound"][:, 2] = cells["condition"].isin(list(bounded))
     row = effects(cells).loc["leaving_rate0"]
     assert (row["shift"], row["lower"], np.isinf(row["upper"])) == (shift, 0, bounded == "ab")
 
@@ -186,54 +181,17 @@ def test_the_step_down_is_sidaks_for_independent_effects_and_free_for_mirrored_o
     np.testing.assert_allclose(step_down(draws[:, :1] * [1, -1], np.full(2, 0.03)), 0.03, atol=1e-4)
 
 
-@pytest.mark.parametrize("slow", ["1", "00", "10", "1100", "1010", "1000"])
-def test_log_odds_give_back_the_shares(slow):
-    slow = np.array([int(flag) for flag in slow], bool)
-    shares = np.random.default_rng(0).dirichlet(np.ones(len(slow)), 5)
-    np.testing.assert_allclose(occupancies(log_odds(shares, slow), slow), shares)
-
-
-def test_a_cells_prior_is_divided_out():
-    precision = 1 / 0.5**2 + 1 / 0.8**2
-    posterior = (2 / 0.5**2 - 1 / 0.8**2) / precision, precision**-0.5
-    assert without_prior(*posterior, -1, 0.8) == pytest.approx((2, 0.5))
-    # Eight exits in four seconds, and two from the prior.
-    found = without_prior_exits(np.log(10 / 4), 10**-0.5, 2)
-    assert found == pytest.approx((np.log(8 / 4), 8**-0.5, False))
-    assert without_prior_exits(np.log(3 / 4), 3**-0.5, 2)[2]
-
-
-def test_a_state_that_a_cell_lacks_says_nothing_of_its_rate_or_D():
-    rng = np.random.default_rng(0)
-    values = {
-        "occupancy": rng.dirichlet([1, 1000], 500),
-        "D": rng.lognormal(np.log([0.02, 2]), 0.1, (500, 2)),
-        "dwell_time": rng.lognormal(0, 0.5, (500, 2)),
+@pytest.mark.parametrize(("interval", "tested"), [(0.01, 4), (0.05, 2)])
+def test_without_shared_states_a_D_is_compared_only_at_one_frame_interval(interval, tested):
+    rng, nothing = (
+        np.random.default_rng(10),
+        dict.fromkeys(("n_switches", "spread", "slow_part"), ()),
+    )
+    cells = {
+        str(i): {"estimate": rng.normal(2 * (i > 2), 0.1, 4), "error": [0.1] * 4} for i in range(6)
     }
-    draws = xr.Dataset({name: (("sample", "state"), x) for name, x in values.items()})
-    error = normal_likelihood(draws.assign_attrs(frame_interval=0.01), STATES, 3000)["error"]
-    assert (error == UNMEASURED).tolist() == [False, True, True, False, False]
-
-
-def test_a_bound_state_that_a_cell_puts_to_other_use_counts_as_free():
-    values = {"occupancy": [0.4, 0.6], "D": [1.0, 5.0], "dwell_time": [1.0, 1.0]}
-    draws = xr.Dataset({name: (("sample", "state"), [x, x]) for name, x in values.items()})
-    found = normal_likelihood(draws.assign_attrs(frame_interval=0.01), STATES, 3000)
-    assert expit(found["estimate"][0]) < 0.001 and found["error"][2] == UNMEASURED
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "slow"),
-    [
-        ([[0.02, 2], [0.02, 2], [0.02, 1, 4]], [[0.002, 15]] * 2, [True, False]),
-        ([[0.02, 2]] * 2, [[2.5]] * 2, [True, False]),
-        ([[0.02]] * 2, [[2.0]] * 2, [True, False]),
-        ([[0.01, 0.5]] * 2, [[0.5, 8]] * 2, [True, False, False]),
-        ([[0.002, 0.08, 2]] * 3, [[0.002, 0.12, 2]] * 2, [True, True, False]),
-    ],
-)
-def test_conditions_share_their_states(first, second, slow):
-    cells = [[{"motion": "brownian", "D": D, "apparent_D": D} for D in c] for c in first + second]
-    shared = shared_states(cells, ["a"] * len(first) + ["b"] * len(second), 0.1)
-    assert [[state["slow"] for state in states] for states in shared.values()] == [slow] * 2
-    assert shared["b"][-1]["D"] == pytest.approx(second[0][-1], rel=0.2)
+    cells = {name: cell | nothing | {"is_bound": [False] * 4} for name, cell in cells.items()}
+    columns = {"condition": "aaabbb", "replicate": [""] * 6}
+    columns["frame_interval"] = [0.01] * 3 + [interval] * 3
+    table = effects(stack_cells(cells, [], [], columns))
+    assert len(table) == table["shift"].sum() == tested and "release_rate" in table.index

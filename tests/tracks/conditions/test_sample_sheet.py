@@ -1,4 +1,4 @@
-"""The calibration of each row of a sample sheet."""
+"""Sample sheets as people save them, and the calibration of each row."""
 
 import numpy as np
 import pandas as pd
@@ -85,3 +85,35 @@ def test_only_its_own_unit_rescales_a_row_in_micrometres(sheet, heading, cells, 
         row.path, **row.track_keywords({"frame_interval": 0.1, "dims": 1} | options)
     )
     np.testing.assert_allclose(tracks.positions[:, 0], np.array([2, 3]) * scale)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,condition,replicate\na.csv,NA,1\nsub/a.csv,0.10,\n",
+        "\ufeffMy cells;;\r\n\r\nCondition; File ;Replicate\r\nNA;a.csv;1\r\n;;\r\n0.10;sub/a.csv",
+        'note\tFILE\tcondition\treplicate\n"x,y"\ta.csv\tNA\t1\n\tsub/a.csv\t0.10\t\n\n',
+    ],
+)
+def test_sheets_are_read_as_people_save_them(tmp_path, text):
+    (tmp_path / "sheet.csv").write_text(text, encoding="utf-8")
+    first, second = read_sample_sheet(tmp_path / "sheet.csv")
+    assert (first.path, first.condition, first.replicate) == (tmp_path / "a.csv", "NA", "1")
+    assert (second.file, second.condition, second.replicate) == ("sub/a.csv", "0.10", None)
+    assert first.name != second.name
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("path,group\na.csv,wt\n", "columns file and condition"),
+        ("file,condition\n", "lists no files"),
+        ("file,condition\na.csv,wt\nb.csv\n", "line 3 has no condition"),
+        ("file,condition\na,b.csv,wt\n", "more cells"),
+        ("file,condition\na.csv,wt\nb.csv,WT\n", "letter case"),
+    ],
+)
+def test_a_bad_sheet_names_its_fault(tmp_path, text, cause):
+    (tmp_path / "sheet.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_sample_sheet(tmp_path / "sheet.csv")
