@@ -82,9 +82,9 @@ POPULATIONS = {
     "middle": Population(middle=1 / 3),
 }
 POOLS = {
-    "rates": {"control": 24, "uneven": 20, "drop": 16, "release": 16},
-    "intervals": {"10 ms": 10, "50 ms": 10},
-    "extra_state": {"control": 8, "middle": 8},
+    "rates": {"control": 20, "uneven": 16, "drop": 14, "release": 14},
+    "intervals": {"10 ms": 7, "50 ms": 7},
+    "extra_state": {"control": 6, "middle": 6},
 }
 DESIGNS = {
     "rates": {

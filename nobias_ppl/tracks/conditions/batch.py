@@ -100,10 +100,10 @@ class _Run:
                 result = outcome()
             except OSError:
                 raise  # a full disk or a lost scheduler would fail every cell
-            except InputError as error:
-                self.failed[cells[index].row] = str(error)
             except Exception as error:
-                self.failed[cells[index].row] = f"{cells[index].row.path}: {error!r}"
+                cause = str(error) if isinstance(error, InputError) else repr(error)
+                row = cells[index].row
+                self.failed[row] = f"{row.path}: {cause.removeprefix(f'{row.path}: ')}"
             else:
                 yield index, result
 

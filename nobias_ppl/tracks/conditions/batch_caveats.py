@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -36,15 +37,15 @@ def warnings(summary: Summary, settings: Summary) -> list[str]:
     cells, joint = summary["cells"], summary["joint"]
     found = [f"Left out: {cell['error']}" for cell in summary["failed"]]
     if unsettled := [cell for cell in cells if not cell["converged"]]:
-        names = ", ".join(summary["diagnostics"]["unsettled"])
+        names = _first(summary["diagnostics"]["unsettled"], "summary.json")
         found.append(
-            f"The chains did not converge in {_listed(unsettled, cells)}. They are counted. "
+            f"The chains fell short in {_listed(unsettled, cells)}, which still count. "
             + f"Unsettled: {names}. " * bool(names)
             + "Add --resume and a larger --max-draws to go on."
         )
     found += [
         f"The shared states do not fit {cell['file']}: {cell['misfit']}. It is counted. Look at it "
-        "with `nobias fit`, and take it off the sheet if it does not belong."
+        "with nobias fit, and take it off the sheet if it does not belong."
         for cell in cells
         if cell["misfit"]
     ]
@@ -71,7 +72,7 @@ def warnings(summary: Summary, settings: Summary) -> list[str]:
                 "Each D is that over one frame, and the frame intervals differ, so no D is "
                 "compared. The default model compares them at one lag."
             )
-    return [*found, *_doubtful_states(joint, settings), *_carried(cells)]
+    return [*found, *_doubtful_states(joint, settings), *_doubtful_matches(joint), *_carried(cells)]
 
 
 def _doubtful_states(joint: Summary, settings: Summary) -> list[str]:
@@ -96,16 +97,44 @@ def _doubtful_states(joint: Summary, settings: Summary) -> list[str]:
             found.append(
                 f"State {k} straddles the limit of {settings['slow_below']:g} µm²/s, and counts as "
                 f"{' and '.join(parts)}. The bound fraction depends on that limit: see the "
-                "spectrum, and move it with `nobias report --slow-below`."
+                "spectrum, and move it with nobias report --slow-below."
+            )
+    return found
+
+
+def _doubtful_matches(joint: Summary) -> list[str]:
+    """A state whose D, in some condition, is nearer to that of another state of the reference."""
+    reference, *others = joint["conditions"]
+    found, known = (
+        [],
+        {
+            k: np.log(state["apparent_D"]["mean"])
+            for k, state in enumerate(reference["states"])
+            if not state["D_is_upper_bound"]
+        },
+    )
+    for row, k in product(others, known):
+        own = np.log(row["states"][k]["apparent_D"]["mean"])
+        nearest = min(known, key=lambda j: abs(known[j] - own))
+        if nearest != k and not row["states"][k]["D_is_upper_bound"]:
+            found.append(
+                f"State {k} of {row['condition']} is nearer in speed to state {nearest} of "
+                f"{reference['condition']} than to its state {k}. States are matched in order of "
+                "speed, so these may be different things. The bound fraction and the free D do not "
+                "depend on the match."
             )
     return found
 
 
 def _listed(some: list[Summary], cells: list[Summary]) -> str:
     if len(some) == len(cells):
-        return "every cell"
-    names = ", ".join(Path(cell["file"]).name for cell in some[:_NAMED])
-    return names + f" and {len(some) - _NAMED} more (see cells.csv)" * (len(some) > _NAMED)
+        return f"all {len(cells)} cells" if len(cells) > 1 else "the one cell"
+    return _first([Path(cell["file"]).name for cell in some], "cells.csv")
+
+
+def _first(names: list[str], file: str) -> str:
+    rest = len(names) - _NAMED
+    return ", ".join(names[:_NAMED]) + f" and {rest} more (see {file})" * (rest > 0)
 
 
 def _carried(cells: list[Summary]) -> list[str]:
@@ -123,7 +152,7 @@ def _carried(cells: list[Summary]) -> list[str]:
         [(check, _)] = Counter(x for cell in missed for x in cell["failed_checks"]).most_common(1)
         found.insert(
             0,
-            f"The fit check failed in {_listed(missed, cells)}, most often on {check}. The model "
+            f"The fit check failed in {_listed(missed, cells)}, for example on {check}. The model "
             "misses something in these tracks, so the number of states and the rates are less sure "
             "than their intervals say.",
         )
@@ -134,7 +163,7 @@ def notes(summary: Summary, settings: Summary) -> list[str]:
     shares = "Fractions are of the observed time. Give --focal-depth for fractions of molecules."
     if depths := sorted({cell["focal_depth"] for cell in summary["cells"]} - {None}):
         listed = ", ".join(f"{depth:g}" for depth in depths)
-        shares = f"Fractions are of molecules, corrected for a focal depth of {listed} µm."
+        shares = f"Fractions are of molecules, corrected for a focal depth of about {listed} µm."
     found = [f"A molecule counts as bound (slow) below {settings['slow_below']:g} µm²/s.", shares]
     if not summary["joint"]["states"]:
         found.append("Each cell has states of its own, so only sums over them are compared.")

@@ -29,7 +29,7 @@ _LABELS = {
 _UNITS = {"slow_share": "%", "mean_D": "µm²/s", "mobile_D": "µm²/s", "release_rate": "1/s"}
 _HEADINGS = {k: f"{x[0].upper()}{x[1:]} ({_UNITS[k]})" for k, x in _LABELS.items()}
 _SHARES = ("slow_share", "occupancy")
-_MAX_HIGHLIGHTED = 4
+_MAX_HIGHLIGHTED, _MAX_TOLD = 4, 4
 _WHOLLY = 0.95
 """A state is wholly bound, or wholly free, if this part of it is."""
 _ABSENT = 0.02
@@ -39,28 +39,26 @@ _ABSENT = 0.02
 def batch_content(idata: xr.DataTree, summary: Summary) -> Content:
     from nobias_ppl.tracks.report import batch_plots as plots
 
-    joint, sections = _joint(summary), []
+    joint = _joint(summary)
     figures: list[str | Table | Plot] = [plots.bound_fraction_plot(summary, joint["conditions"])]
     if "distributions" in idata.children:
         pictured = idata["distributions"].to_dataset()
         draw = (plots.spectrum_plot, plots.jump_plot, plots.map_plot)
         figures += [plot(summary, pictured) for plot in draw]
-    if joint["states"]:
-        items: list[str | Table | Plot] = [*_count_words(joint), _state_table(joint)]
-        if effects := _shown_effects(joint):
-            labels = [_effect_name(effect, joint) for effect in effects]
-            names = [row["condition"] for row in joint["conditions"]]
-            items.append(plots.effect_plot(effects, labels, names))
-        sections.append(Section("States", items))
-    conditions = [row for row in joint["conditions"] if row.keys() >= _LABELS.keys()]
-    by_cell = plots.cell_plot(summary, conditions, _HEADINGS)
-    sections += [Section("Figures", figures), Section("Cells", [_cell_table(summary), by_cell])]
+    if joint["states"] and (effects := _shown_effects(joint)):
+        labels = [_effect_name(effect, joint) for effect in effects]
+        names = [row["condition"] for row in joint["conditions"]]
+        figures.insert(0, plots.effect_plot(effects, labels, names))
+    # Shared states have rates of their own, beside which a sum over them would only confuse.
+    headings = {k: x for k, x in _HEADINGS.items() if k != "release_rate" or not joint["states"]}
+    conditions = [row for row in joint["conditions"] if row.keys() >= headings.keys()]
+    by_cell = _cell_table(summary, headings), plots.cell_plot(summary, conditions, headings)
     methods = _methods(summary)
     return Content(
         title="Comparison of conditions",
         answer=batch_answer(summary),
         tables=batch_tables(summary)[bool(_highlights(joint)) :],
-        sections=sections,
+        sections=[Section("Figures", figures), Section("Cells", by_cell)],
         methods=methods,
         highlights=_highlights(joint),
         references=cited_in(methods),
@@ -118,7 +116,10 @@ def _verdict(shifts: list[Summary], joint: Summary) -> str:
     """The changes that are declared for one pair of conditions."""
     condition, reference = shifts[0]["condition"], shifts[0]["reference"]
     sentences, others = [], []
-    for effect in shifts:
+    told = shifts
+    if len(shifts) > _MAX_TOLD:
+        told = [e for e in shifts if e["quantity"] in _LABELS] or shifts[:_MAX_TOLD]
+    for effect in told:
         if effect["quantity"] == "slow_share":
             more, less = (condition, reference)[:: 1 if effect["mean"] > 0 else -1]
             share = {row["condition"]: row["slow_share"]["mean"] for row in joint["conditions"]}
@@ -133,6 +134,8 @@ def _verdict(shifts: list[Summary], joint: Summary) -> str:
         others.append(f"the {_effect_name(effect, joint)} is {fold}{direction}")
     if others:
         sentences.append(f"In {condition}, against {reference}, {'; '.join(others)}.")
+    if rest := len(shifts) - len(told):
+        sentences.append(f"The table has {rest} more change{'s' * (rest > 1)}, of single states.")
     return " ".join(sentences)
 
 
@@ -180,7 +183,7 @@ def _highlights(joint: Summary) -> list[Highlight]:
 
 
 def batch_tables(summary: Summary) -> list[Table]:
-    """Each condition's figures, then the changes."""
+    """Each condition's figures and states, then the changes."""
     joint = _joint(summary)
     rows = [
         [c["condition"], str(c["n_cells"]), _shown(c["slow_share"], 100), _shown(c["mobile_D"])]
@@ -198,7 +201,8 @@ def batch_tables(summary: Summary) -> list[Table]:
         "experiment in 20, and any of the other quantities in 1 more."
     )
     header = ["Comparison", "Quantity", "Change", "Adjusted p", "Verdict"]
-    return [typical, Table(header, effects, caption)][: 1 + bool(effects)]
+    states = [_state_table(joint)] if joint["states"] else []
+    return [typical, *states, *[Table(header, effects, caption)] * bool(effects)]
 
 
 def _change(effect: Summary) -> str:
@@ -218,15 +222,13 @@ def _declared(test: Summary) -> list[str]:
     return [shown, "changed" if test["shift"] else "not shown to change"]
 
 
-def _count_words(joint: Summary) -> list[str]:
-    if not (chances := joint.get("n_states_posterior")):
-        return []
-    count = joint["n_states"]
-    shown = "above 0.99" if chances[str(count)] > 0.99 else f"{chances[str(count)]:.2f}"
-    return [
-        f"The cells share {count} state{'s' * (count > 1)}. By their summed evidence, that count "
-        f"has a probability {'of ' * shown[0].isdigit()}{shown}."
-    ]
+def _count_words(joint: Summary) -> str:
+    count, chances = joint["n_states"], joint.get("n_states_posterior")
+    words = f"The cells share {count} state{'s' * (count > 1)}"
+    if not chances:
+        return f"{words}."
+    chance = chances[str(count)]
+    return f"{words}, with probability {'above 0.99' if chance > 0.99 else f'{chance:.2f}'}."
 
 
 def _state_entries(state: Summary, is_absent: bool, is_alone: bool) -> list[str]:
@@ -254,9 +256,9 @@ def _state_table(joint: Summary) -> Table:
         for state in [condition["states"][k]]
     ]
     header = ["State", "Condition", "Fraction (%)", "Motion", "D (µm²/s)", "Counts as"]
-    header += ["Rate of leaving (1/s)"]
+    header += ["Leaving (1/s)"]
     caption = (
-        "The states that all cells share, in each condition's typical cell, with 95% intervals. "
+        f"{_count_words(joint)} Each row is a condition's typical cell, with 95% intervals. "
         "The molecules of a state may differ in D, so some can lie on each side of the limit. The "
         "rate of leaving a bound state is k_off, and its inverse is the dwell time."
     )
@@ -269,7 +271,7 @@ def _shown(value: Summary | None, scale: float = 1.0) -> str:
     return number(scale * value["mean"]) if value["lower"] is None else estimate(value, scale)
 
 
-def _cell_table(summary: Summary) -> Table:
+def _cell_table(summary: Summary, headings: dict[str, str]) -> Table:
     cells = summary["cells"]
     distinct = len({PurePath(cell["file"]).name for cell in cells}) == len(cells)
 
@@ -287,7 +289,7 @@ def _cell_table(summary: Summary) -> Table:
             f"{cell['n_steps']:,}",
             *(
                 number(cell[k]["mean"] * (100 if k in _SHARES else 1)) if cell[k] else "–"
-                for k in _LABELS
+                for k in headings
             ),
             str(len(cell.get("warnings", ())) or "–"),
         ]
@@ -295,10 +297,11 @@ def _cell_table(summary: Summary) -> Table:
     ]
     caption = (
         "Each name links to the cell's fit, and cells.csv has the intervals. Mean D is over all "
-        "molecules, and free D over those that are not bound. The release rate is that at which "
-        "bound molecules become free, whichever states they are in."
+        "molecules, and free D over those that are not bound."
+    ) + " The release rate is that at which bound molecules become free." * (
+        "release_rate" in headings
     )
-    return Table(["File", "Condition", "Steps", *_HEADINGS.values(), "Warnings"], rows, caption)
+    return Table(["File", "Condition", "Steps", *headings.values(), "Warnings"], rows, caption)
 
 
 def _methods(summary: Summary) -> str:
