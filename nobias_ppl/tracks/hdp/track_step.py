@@ -8,6 +8,8 @@ import pymc as pm
 import xarray as xr
 
 from nobias_ppl.inference.block_step import BlockStep
+from nobias_ppl.inference.readable_result import readable
+from nobias_ppl.tracks.hdp.in_use import in_use
 from nobias_ppl.tracks.hdp.relabel import relabel, slot_dims
 from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.states.draws import PREFIX, find_states, state_draws
@@ -22,6 +24,8 @@ _REPLICATES = 40
 _COUNT_ERROR = 0.05
 """The largest standard error, between chains, of the probability of the count or of a kind."""
 _MOST_TERMS, _FEWEST_DRAWS, _MOST_UNITS = 2_000_000, 100, 100_000
+MOST_PANELS = 40
+"""ArviZ refuses to draw more."""
 _UNWATCHED = {"source", "membership", "has_motion", "uncounted_share"}
 
 
@@ -131,6 +135,9 @@ class TrackStep(BlockStep):
         aligned["hyperparameters"] = posterior[small]
         if self.sort_variables and not self.keep_order:
             aligned["posterior"] = relabel(self.model, aligned, self.label_dims)
+        panels = sum(x[0, 0].size for x in posterior.data_vars.values())
+        if panels > MOST_PANELS and "n_components" in aligned["components"]:
+            return readable(aligned, in_use(self.model, aligned, self.label_dims))
         return aligned
 
     def label_steps(self, aligned: xr.DataTree, draws: int) -> None:
