@@ -237,7 +237,7 @@ def _state_entries(state: Summary, is_absent: bool, is_alone: bool) -> list[str]
     side = _side(state)
     return [
         wording.motion_words(state),
-        wording.coefficient(state, "apparent_D"),
+        wording.coefficient(state),
         f"{state['slow_part']['mean']:.0%} bound" if side == "partly bound" else side,
         "–" if is_alone else wording.leaving_rate(state),
     ]
@@ -249,7 +249,9 @@ def _state_table(joint: Summary) -> Table:
             str(k),
             condition["condition"],
             estimate(state["occupancy"], 100),
-            *_state_entries(state, _lacks(condition, k, joint), joint["n_states"] == 1),
+            *_state_entries(
+                joint["states"][k] | state, _lacks(condition, k, joint), joint["n_states"] == 1
+            ),
         ]
         for k in range(joint["n_states"])
         for condition in joint["conditions"]
