@@ -170,12 +170,13 @@ def write_page(results: dict[str, Any]) -> None:
         for part in parts
         for name, row in part["verdicts"].items()
     ]
-    pools = "; ".join(", ".join(f"{n} {x}" for x, n in sizes.items()) for sizes in POOLS.values())
+    sizes = (POOLS[name].items() for name in POOLS if name in results)
+    pools = "; ".join(", ".join(f"{n} {x}" for x, n in batch) for batch in sizes)
     blocks = [
         "Cells of 2,000 to 4,000 steps of 10 ms were simulated, with D = 0.02 and 2 µm²/s. Between "
         "cells, the bound fraction has a standard deviation of 0.06, the free D of 10% and the "
-        "pace of switching of 20%. The third state has D = 0.4. Three batches, by `nobias batch "
-        f"{OPTIONS}`, each settled the states for its pools of cells ({pools}), and fitted them.",
+        "pace of switching of 20%. The third state has D = 0.4. Each batch, by `nobias batch "
+        f"{OPTIONS}`, settled the states for its pools of cells ({pools}), and fitted them.",
         common.markdown_table([part["batch"] for part in parts]),
         f"For each row below, {EXPERIMENTS} experiments drew their cells from those pools, under "
         "the pools' states. The experiments overlap, so a rate near 5% is uncertain by at least "

@@ -168,7 +168,7 @@ def test_the_report_links_to_its_cells_and_says_what_is_unsettled():
     for cell in summary["cells"]:
         assert f'href="./{cell["folder"]}/summary.json"' in page
     assert "fell short in all 4 cells" in page
-    assert f"Unsettled: {summary['diagnostics']['unsettled'][0]}" in page
+    assert f"unsettled: {summary['diagnostics']['unsettled'][0]}" in page
     for name in ("effects", "bound_fraction", "spectrum", "jump_lengths", "maps", "conditions"):
         assert Path(f"out/figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert len(pd.read_csv(f"out/figures/{name}.csv")) > 4

@@ -39,8 +39,8 @@ def warnings(summary: Summary, settings: Summary) -> list[str]:
     if unsettled := [cell for cell in cells if not cell["converged"]]:
         names = _first(summary["diagnostics"]["unsettled"], "summary.json")
         found.append(
-            f"The chains fell short in {_listed(unsettled, cells)}, which still count. "
-            + f"Unsettled: {names}. " * bool(names)
+            f"The run did not converge. The chains fell short in {_listed(unsettled, cells)}. "
+            + f"These are unsettled: {names}. " * bool(names)
             + "Add --resume and a larger --max-draws to go on."
         )
     found += [

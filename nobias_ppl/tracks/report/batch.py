@@ -238,7 +238,7 @@ def _state_entries(state: Summary, is_absent: bool, is_alone: bool) -> list[str]
     return [
         wording.motion_words(state),
         wording.coefficient(state),
-        f"{state['slow_part']['mean']:.0%} bound" if side == "partly bound" else side,
+        {"bound": "yes", "free": "no"}.get(side) or f"{state['slow_part']['mean']:.0%}",
         "–" if is_alone else wording.leaving_rate(state),
     ]
 
@@ -257,7 +257,7 @@ def _state_table(joint: Summary) -> Table:
         for condition in joint["conditions"]
         for state in [condition["states"][k]]
     ]
-    header = ["State", "Condition", "Fraction (%)", "Motion", "D (µm²/s)", "Counts as"]
+    header = ["State", "Condition", "Fraction (%)", "Motion", "D (µm²/s)", "Bound"]
     header += ["Leaving (1/s)"]
     caption = (
         f"{_count_words(joint)} Each row is a condition's typical cell, with 95% intervals. "
