@@ -45,7 +45,7 @@ def rebuild_report(folder: str | Path, slow_below: float | None = None) -> Path:
 
         rewrite_fit(folder, slow_below, report=True)
     elif summary.get("kind") == "batch":
-        from nobias_ppl.tracks.conditions.batch import rewrite_batch  # type: ignore[attr-defined]
+        from nobias_ppl.tracks.conditions.batch import rewrite_batch
 
         rewrite_batch(folder, slow_below)
         if REPORT not in load_summary(folder)["output_files"]:

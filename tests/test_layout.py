@@ -22,6 +22,7 @@ FORBIDDEN = [
     ("unmixing", "tracks|classifier"),
     (r"tracks\.camera", r"tracks\.paper"),
     (r"tracks\.paper", r"tracks\.camera"),
+    (r"tracks\.report", r"tracks\.conditions"),
 ]
 PRIVATE = {
     "nobias_ppl.inference.pymc_internals": (

@@ -77,7 +77,7 @@ def fit_tracks(
         "motion": motion,
     }
     options |= {"focal_depth": focal_depth, "slow_below": slow_below, "states": states}
-    step, settings = _default_step(tracks, model, options, fixed)
+    step, settings = default_step(tracks, model, options, fixed)
     step.sort_variables = False
     checksum = tracks.fingerprint()
     idata = sample(
@@ -96,7 +96,7 @@ def approximate_fit(
     """
     defaults = {"anisotropic": False, "max_states": 10, "motion": None, "focal_depth": None}
     options = defaults | {"slow_below": SLOW_BELOW, "states": None} | options
-    step, settings = _default_step(tracks, "camera", options, {})
+    step, settings = default_step(tracks, "camera", options, {})
     with threadpool_limits(1, "blas"):
         stats = step.approximate(step.model.initial_point(random_seed), draws, random_seed)
     idata = step.align(xr.DataTree.from_dict({"sample_stats": dict_to_dataset(stats)}))
@@ -119,7 +119,7 @@ def _as_fit(idata: xr.DataTree, tracks: Tracks, focal_depth: Any) -> xr.DataTree
     return readable(idata, _for_plotting(idata["states"].to_dataset()))
 
 
-def _default_step(
+def default_step(
     tracks: Tracks, model: str, options: dict[str, Any], fixed: dict[str, float]
 ) -> tuple[Any, dict[str, Any]]:
     """The step for a default model, and the settings that its result records."""

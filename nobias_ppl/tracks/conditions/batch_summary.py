@@ -17,7 +17,7 @@ import xarray as xr
 
 from nobias_ppl import FORMAT_VERSION, __version__
 from nobias_ppl.files.result_folder import load_result, load_summary
-from nobias_ppl.tracks.conditions import batch_caveats, distributions
+from nobias_ppl.tracks.conditions import batch_caveats
 from nobias_ppl.tracks.conditions.cell_estimates import (
     QUANTITIES,
     at_lags,
@@ -32,6 +32,8 @@ from nobias_ppl.tracks.conditions.joint_summary import joint_summary
 from nobias_ppl.tracks.conditions.sample_sheet import SheetRow, sheet_warnings
 from nobias_ppl.tracks.conditions.shared_states import Settled
 from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.residence.notice import endings, residence_notice
+from nobias_ppl.tracks.states import distributions
 from nobias_ppl.tracks.states.draws import state_draws
 from nobias_ppl.tracks.states.quantities import shares_of, slow_parts
 from nobias_ppl.tracks.states.summary import estimate
@@ -50,6 +52,7 @@ class _FittedCell:
         likelihood: its part of the joint model's data.
         draws: ``STORED_DRAWS`` of each quantity, which are NaN if it is undefined.
         pictured: its spectrum, jump lengths and spots, for the figures.
+        endings: how many of its tracks end, and in what time.
     """
 
     record: dict[str, Any]
@@ -57,6 +60,7 @@ class _FittedCell:
     likelihood: dict[str, np.ndarray]
     draws: dict[str, np.ndarray]
     pictured: dict[str, np.ndarray]
+    endings: tuple[float, float]
 
 
 def summarize_batch(
@@ -99,6 +103,11 @@ def summarize_batch(
         },
     }
     summary["warnings"] = [*sheet_warnings(rows), *batch_caveats.warnings(summary, settings)]
+    summary["warnings"] += residence_notice(
+        [cell.endings for cell in cells.values()],
+        columns["condition"],
+        [record["slow_share"]["mean"] for record in records],
+    )
     summary["notes"] = batch_caveats.notes(summary, settings)
 
     groups = {
@@ -174,6 +183,7 @@ def _load_cell(
         normal_likelihood(draws, states, len(tracks.steps), slow_below),
         {k: x[np.arange(STORED_DRAWS) * len(x) // STORED_DRAWS] for k, x in every.items()},
         pictured,
+        endings(tracks),
     )
 
 

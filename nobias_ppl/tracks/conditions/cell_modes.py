@@ -15,7 +15,7 @@ from nobias_ppl.tracks.camera.sampler.reference import Reference, find_reference
 from nobias_ppl.tracks.camera.sampler.search import search
 from nobias_ppl.tracks.camera.sampler.target import State, Target
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.fit import _default_step
+from nobias_ppl.tracks.fit import default_step
 from nobias_ppl.tracks.motion import KINDS
 from nobias_ppl.tracks.states.camera_states import apparent
 from nobias_ppl.tracks.states.quantities import SLOW_BELOW
@@ -52,7 +52,7 @@ class Mode(NamedTuple):
 class _Cell:
     def __init__(self, tracks: Tracks, options: Mapping[str, Any]) -> None:
         options = {**options, "slow_below": SLOW_BELOW, "states": None}
-        step = _default_step(tracks, "camera", options, {})[0]
+        step = default_step(tracks, "camera", options, {})[0]
         self.target: Target = step.target
         self.tracks, self.model, self.rng = tracks, step.model, np.random.default_rng(0)
         self.reference: Reference

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from nobias_ppl.page.content import Plot, color, new_figure, number
-from nobias_ppl.tracks.conditions.distributions import occupied
+from nobias_ppl.tracks.states.distributions import occupied
 
 type Summary = dict[str, Any]
 

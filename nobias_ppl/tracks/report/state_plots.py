@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nobias_ppl.page.chain_plots import CHAIN_COLORS
 from nobias_ppl.page.content import Plot, color, new_figure, number
-from nobias_ppl.tracks.conditions import distributions
 from nobias_ppl.tracks.report.wording import switching_rate
+from nobias_ppl.tracks.states import distributions
 from nobias_ppl.tracks.states.quantities import apparent_D, shares_of
 
 _CLOUD_POINTS = 800

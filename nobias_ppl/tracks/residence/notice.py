@@ -13,7 +13,7 @@ LEVEL = 0.05
 
 
 def residence_notice(
-    tracks: Sequence[Tracks], conditions: Sequence[str], slow_shares: Sequence[float]
+    ended: Sequence[tuple[float, float]], conditions: Sequence[str], slow_shares: Sequence[float]
 ) -> list[str]:
     """A warning if nearly all molecules are bound, and their tracks end at different rates.
 
@@ -21,9 +21,9 @@ def residence_notice(
     is an analysis of variance of the cells' log rates, with at least their counting error.
 
     Args:
-        tracks, conditions, slow_shares: for each cell, with its bound fraction.
+        ended, conditions, slow_shares: each cell's ``endings``, condition and bound fraction.
     """
-    cells = pd.DataFrame(map(_endings, tracks), columns=["ends", "seconds"])
+    cells = pd.DataFrame(ended, columns=["ends", "seconds"])
     cells = cells.assign(condition=list(conditions), slow=list(slow_shares))
     cells = cells[cells.groupby("condition")["slow"].transform("median") >= NEARLY_ALL]
     groups = np.log(cells["ends"] / cells["seconds"]).groupby(cells["condition"], sort=False)
@@ -44,7 +44,7 @@ def residence_notice(
     ]
 
 
-def _endings(tracks: Tracks) -> tuple[float, float]:
+def endings(tracks: Tracks) -> tuple[float, float]:
     """How many tracks end before the movie does, and the time for which any might have."""
     first, last = tracks.frames[tracks.starts[:-1]], tracks.frames[tracks.starts[1:] - 1]
     spans, ends = (last - first)[last > first], last[last > first] < last.max()

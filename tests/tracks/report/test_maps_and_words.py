@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from nobias_ppl.tracks.conditions import distributions
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.report import wording
 from nobias_ppl.tracks.report.spot_table import spot_table
 from nobias_ppl.tracks.report.track_map import density_plot, track_plot
+from nobias_ppl.tracks.states import distributions
 
 # A track near the top left of the movie, with a gap, and one near the bottom right.
 TRACKS = Tracks(

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from nobias_ppl.errors import InputError
-from nobias_ppl.tracks.residence.notice import residence_notice
+from nobias_ppl.tracks.residence.notice import endings, residence_notice
 from nobias_ppl.tracks.residence.passers import sort_tracks
 from nobias_ppl.tracks.residence.read import stays_of
 from tests.tracks.residence.experiments import TWO_CLASSES, simulated_stays, simulated_tracks
@@ -66,8 +66,9 @@ def test_bleaching_must_be_measured_in_every_light():
 def test_a_batch_of_bound_molecules_that_leave_at_different_rates_is_noticed():
     conditions = {"H2B": None, "WT": ([1, 10], [0.7, 0.3]), "twin": ([1, 10], [0.7, 0.3])}
     tracks, names = simulated_tracks(conditions, n_cells=3, n_events=300)
-    [warning] = residence_notice(tracks[:6], names[:6], np.ones(6))
+    ended = [endings(cell) for cell in tracks]
+    [warning] = residence_notice(ended[:6], names[:6], np.ones(6))
     assert "nobias residence" in warning
-    assert residence_notice(tracks[:6:3], names[:6:3], np.ones(2))
-    assert not residence_notice(tracks[3:], names[3:], np.ones(6))
-    assert not residence_notice(tracks[:6], names[:6], [1, 1, 1, 0.4, 0.4, 0.4])
+    assert residence_notice(ended[:6:3], names[:6:3], np.ones(2))
+    assert not residence_notice(ended[3:], names[3:], np.ones(6))
+    assert not residence_notice(ended[:6], names[:6], [1, 1, 1, 0.4, 0.4, 0.4])
