@@ -3,12 +3,12 @@
 import pickle
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from benchmarks import common
-from benchmarks.real_cells import subset
 from nobias_ppl.tracks.conditions.effects import joint_effects
 from nobias_ppl.tracks.conditions.joint_sampler import sample_joint
 from nobias_ppl.tracks.conditions.sample_sheet import read_sample_sheet
@@ -31,6 +31,20 @@ METHOD = (
 def kinds(settled: Settled) -> str:
     chances = (state["motion_probabilities"] for state in settled["states"])
     return ", ".join(max(x, key=x.get) for x in chances)
+
+
+def subset(tracks: Tracks, kept: np.ndarray) -> Tracks:
+    """The whole tracks whose points are ``kept``."""
+    starts = np.flatnonzero(np.diff(track := tracks.track_of_point[kept], prepend=-1))
+    return replace(
+        tracks,
+        positions=tracks.positions[kept],
+        frames=tracks.frames[kept],
+        starts=np.append(starts, len(track)),
+        names=tracks.names[track[starts]],
+        files=tracks.files[track[starts]],
+        file_scale=None,
+    )
 
 
 def split(cells: list[Tracks], rng: np.random.Generator) -> dict[str, Any]:

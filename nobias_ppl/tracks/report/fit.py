@@ -112,7 +112,7 @@ def _state_table(summary: Summary) -> Table:
     if len(states) > 1:
         columns[title("Dwell time (s)", "dwell_time")] = [wording.dwell_time(s) for s in states]
     if any(apparent):
-        caption += " * Not Brownian, so this D is an apparent one, at this frame interval."
+        caption += " * Not Brownian, so this D is an apparent one, which depends on the lag."
     return Table(list(columns), list(zip(*columns.values(), strict=True)), caption, swatches=True)
 
 
