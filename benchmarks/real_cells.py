@@ -99,6 +99,8 @@ def main():
         f"The mean ratio is {np.mean([row['Ratio'] for row in table]):.2f}. hmmlearn took "
         f"{min(times):.1f} to {max(times):.1f} s."
     )
+    if len(parts) < len(SEEDS):
+        total += f" Only {len(parts)} of the {len(SEEDS)} seeds ran."
     common.save_page(NAME, "Real cells", [METHOD, common.markdown_table(table), total])
 
 

@@ -1,5 +1,6 @@
 """The model gallery, the notebooks and the API reference, at small size."""
 
+import math
 import re
 import runpy
 import subprocess
@@ -60,6 +61,12 @@ def test_gallery_model_finds_its_truth_under_spawn(path, spawned, monkeypatch):
         slope = idata["posterior"]["slope"].sel(parameter="leaving_rate_0")
         assert abs(slope.mean() - names["TRUE_SLOPE"]) < 3 * slope.std()
         assert slope.std() < 0.25  # The prior's is 0.7, and would hold the truth too.
+    elif path.stem == "own_msd":
+        [D], [radius] = names["truth"].D, names["truth"].radius
+        assert float(idata["posterior"]["D_micro"].mean()) == pytest.approx(D, rel=0.4)
+        lag = float(idata["states"]["apparent_lag"].mean())
+        msd = radius**2 / 2 * (1 - math.exp(-4 * D * lag / radius**2))
+        assert nb.summarize(idata)["D"].item() == pytest.approx(msd / (2 * lag), rel=0.2)
     elif idata.attrs["kind"] == "tracks":
         assert nb.summarize(idata)["D"].tolist() == pytest.approx(names["truth"].D, rel=0.4)
     elif idata.attrs["kind"] == "residence":
