@@ -70,6 +70,7 @@ def rows(parts):
         ratios = [
             x["cpu_seconds"] / np.mean(p["hmmlearn"]) for x, p in zip(fits, parts, strict=True)
         ]
+        bound = [x["slow_share"]["mean"] for x in fits]
         yield {
             "Cell": name.split("134Hz_")[-1].split("_7ms")[0].removesuffix(".mat"),
             "States": f"{count} ({first['n_states_posterior'][str(count)]:.2f})",
@@ -79,7 +80,7 @@ def rows(parts):
             "Free D": estimate(first["mobile_D"]),
             "Failed checks": first["failed"],
             "Converged": f"{sum(x['converged'] for x in fits)} of {len(fits)}",
-            "Seeds' range of the bound fraction": np.ptp([x["slow_share"]["mean"] for x in fits]),
+            "Seeds' range of the bound fraction": np.ptp(bound) if len(bound) > 1 else None,
             "CPU s": np.mean([x["cpu_seconds"] for x in fits]),
             "Ratio": np.mean(ratios),
         }
