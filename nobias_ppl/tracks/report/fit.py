@@ -32,8 +32,7 @@ def track_content(idata: xr.DataTree, summary: Summary) -> Content:
             [state.get("occupancy_corrected", state["occupancy"])["mean"] for state in states]
         )
         time = draws["occupancy"].to_numpy()
-        corrected = time * shares / time.mean(axis=0)
-        values = slow_and_mobile(draws, corrected / corrected.sum(axis=1, keepdims=True), limit)
+        values = slow_and_mobile(draws, time * shares / time.mean(axis=0), limit)
         summary = summary | {
             k: summarize_draws(x) for k, x in values.items() if np.isfinite(x).all()
         }
