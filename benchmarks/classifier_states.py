@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from benchmarks.as_read import tracks_as_read
 from benchmarks.common import markdown_table, save_page, save_results
 from nobias_ppl.classifier.kinds import TYPES
 from nobias_ppl.classifier.pooling import ANOMALOUS_LEVEL, decide, pool
@@ -12,7 +12,6 @@ from nobias_ppl.classifier.states import classify_states
 from nobias_ppl.classifier.training.experiments import known_states
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.fit import approximate_fit, fit_tracks
-from nobias_ppl.tracks.readers.read_tracks import read_tracks
 from nobias_ppl.tracks.simulate.anomalous import Motion, simulate_mixture
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
@@ -50,16 +49,8 @@ CUT_BY = {
 BANDS = (0, 0.6, 0.8, 0.9, 0.97, 1)
 
 
-def as_read(tracks: Tracks) -> Tracks:
-    """Simulated tracks after the reader that a user's pass through."""
-    spots = pd.DataFrame(tracks.positions, columns=["x", "y"])
-    spots = spots.assign(track=tracks.track_of_point, frame=tracks.frames)
-    camera = ("frame_interval", "exposure", "localization_error")
-    return read_tracks(spots, unit="um", **{name: getattr(tracks, name) for name in camera})
-
-
 def fitted_states(tracks: Tracks, model: str) -> list[dict[str, Any]]:
-    tracks = as_read(tracks)
+    tracks = tracks_as_read(tracks)
     if model == "camera":
         idata = approximate_fit(tracks, draws=100, max_states=5, random_seed=1)
     else:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from benchmarks.as_read import tracks_as_read
 from benchmarks.common import RESULTS, markdown_table, save_page, save_results, shared_folder
 from nobias_ppl.classifier.kinds import FREE_TYPES as TYPES
 from nobias_ppl.classifier.whole_tracks import classify_tracks
@@ -105,7 +106,7 @@ def corrals(steps: int) -> dict[str, Any]:
         tracks, _ = simulate_tracks(
             [0.5], radius=[radius], n_tracks=1000, n_steps=steps, random_seed=1, **camera
         )
-        table = classify_tracks(replace(tracks, localization_error=0.2))
+        table = classify_tracks(tracks_as_read(replace(tracks, localization_error=0.2)))
         row[f"Radius {radius}"] = 100 * (table["confinement"] > 0.5).mean()
     return row
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import nobias_ppl as nb
 from benchmarks import common
+from benchmarks.as_read import tracks_as_read
 from benchmarks.track_fits import COMMON
 from nobias_ppl.tracks.states.summary import summary_dict
 
@@ -26,7 +27,7 @@ def run_all(simulate: Callable[[int], Any], judge: Callable[..., Row], default: 
     rows = []
     for index in range(parser.parse_args().simulations):
         (tracks, truth), start = simulate(index), common.cpu_seconds()
-        summary = summary_dict(nb.fit_tracks(tracks, **SHORT, **COMMON))
+        summary = summary_dict(nb.fit_tracks(tracks_as_read(tracks), **SHORT, **COMMON))
         row = {
             "seconds": round(common.cpu_seconds() - start, 1),
             "max_rhat": summary["diagnostics"]["max_rhat"],

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from benchmarks.as_read import tracks_as_read
 from benchmarks.nobias_paper_page import NAME, write_page
 from benchmarks.parts import measure_parts, parts_parser
 from benchmarks.peers.answers import Answer
@@ -36,7 +37,9 @@ def simulate_like(name: str, n_tracks: int, n_steps: int) -> Case:
     )
     if not design["localization_error"]:
         tracks = replace(tracks, localization_error=0.0)
-    return tracks, Answer(truth.D, truth.occupancy, labels=truth.state[tracks.steps])
+    return tracks_as_read(tracks), Answer(
+        truth.D, truth.occupancy, labels=truth.state[tracks.steps]
+    )
 
 
 def fit(case: Case, **options: Any) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from benchmarks.common import cpu_seconds, markdown_table, run_measured, save_pa
 from benchmarks.parts import measure_parts, parts_parser
 from benchmarks.peers.options import add_peer_options, installed
 from benchmarks.residence_peers import gridlib_times, survival_curves, two_exponential_times
+from nobias_ppl.errors import InputError
 from nobias_ppl.page.content import estimate
 from nobias_ppl.tracks.residence.fit import fit_residence
 from nobias_ppl.tracks.residence.read import read_stays
@@ -104,6 +105,18 @@ def simulations(block: int, args: Any) -> dict[str, Any]:
     return {design: design_runs(design, numbers, args) for design in DESIGNS}
 
 
+def fit_as_advised(sheet: Path, **options: Any) -> Any:
+    """A cell that is refused for its few tracks loses its row, as the message advises."""
+    try:
+        return fit_residence(sheet, **options)
+    except InputError as error:
+        if "Remove its row" not in str(error):
+            raise
+        rows = pd.read_csv(sheet)
+        rows[[file not in str(error) for file in rows["file"]]].to_csv(sheet, index=False)
+        return fit_as_advised(sheet, **options)
+
+
 def design_runs(design: str, numbers: range, args: Any) -> dict[str, Any]:
     """WT is scored. Beside a control it has a twin, and any shift is a false alarm."""
     python, control = installed(args, "GRIDLib-python"), CONTROL if design == "control" else None
@@ -117,7 +130,7 @@ def design_runs(design: str, numbers: range, args: Any) -> dict[str, Any]:
             sheet = Path(folder, "sheet.csv")
             write_simulated_residence(sheet, conditions, intervals, random_seed=seed, **filming)
             began, options = cpu_seconds(), {"cores": 1, "progressbar": False, "random_seed": seed}
-            idata = fit_residence(sheet, control=control, read_options={"unit": "um"}, **options)
+            idata = fit_as_advised(sheet, control=control, read_options={"unit": "um"}, **options)
         summary, stays = residence_summary(idata), Stays.from_dataset(idata["stays"])
         runs.append(
             score(summary["conditions"]["WT"], *classes)

@@ -7,6 +7,7 @@ from scipy.stats import sem
 
 import nobias_ppl as nb
 from benchmarks import common
+from benchmarks.as_read import tracks_as_read
 from benchmarks.track_fits import COMMON
 from nobias_ppl.tracks.states.draws import state_draws
 
@@ -25,7 +26,7 @@ def errors(D, seed):
     """For each quantity, every draw's error in each state. None if the count is wrong."""
     tracks, truth = nb.simulate_tracks(D, random_seed=seed)
     draws = state_draws(
-        nb.fit_tracks(replace(tracks, exposure=None), chains=1, draws=200, **COMMON)
+        nb.fit_tracks(tracks_as_read(replace(tracks, exposure=None)), chains=1, draws=200, **COMMON)
     )
     if draws.sizes["state"] != len(D):
         return None

@@ -1,10 +1,15 @@
 """Simulated mixtures that misfit the linear model, as real matrices do."""
 
 import numpy as np
+import pandas as pd
 
-import nobias_ppl as nb
+from benchmarks.as_read import matrix_as_read
 
 LAYOUTS = ("design with pure samples", "design without", "cohort")
+
+
+def _as_read(values, scale):
+    return matrix_as_read(pd.DataFrame(values).add_prefix("s").add_prefix("g", axis=0), scale)
 
 
 def simulate(seed, n_genes=3000):
@@ -37,7 +42,7 @@ def simulate(seed, n_genes=3000):
     values = levels @ shares.T * np.exp(distortion)
     if seed % 2:
         depths = rng.choice([0.1, 1, 10]) * rng.lognormal(0, 0.4, shape[1])
-        return nb.as_expression(rng.poisson(values * depths), "counts"), shares
+        return _as_read(rng.poisson(values * depths), "counts"), shares
     values = values / (1 + values / rng.uniform(3e3, 3e4))
     values += rng.uniform(5, 40) * rng.lognormal(0, 0.4, (n_genes, 1))
-    return nb.as_expression(values * rng.lognormal(0, 0.06, shape), "linear"), shares
+    return _as_read(values * rng.lognormal(0, 0.06, shape), "linear"), shares

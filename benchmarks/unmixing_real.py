@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import nobias_ppl as nb
+from benchmarks.as_read import matrix_as_read
 from benchmarks.common import markdown_table, save_page, save_results, shared_folder
 from benchmarks.unmixing_peers import accuracy, highest_genes, least_squares, nmf, rmse
 
@@ -34,7 +35,7 @@ def load(folder, case):
     frame = nb.read_expression(folder / f"{matrix}.csv.gz", "linear").to_frame()
     truth = pd.read_csv(folder / f"{name}_proportions.csv", index_col=0).loc[frame.columns]
     truth = truth[truth.max(axis=1) < 1] if name != case else truth
-    return nb.as_expression(frame[truth.index], scale), truth
+    return matrix_as_read(frame[truth.index], scale), truth
 
 
 def _scored(idata, truth):

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import nobias_ppl as nb
+from benchmarks.as_read import matrix_as_read
 from benchmarks.common import RESULTS, markdown_table, save_page, save_results
 from benchmarks.unmixing_misfit import LAYOUTS, simulate
 from benchmarks.unmixing_peers import accuracy, best_order, nmf, rmse, vca
@@ -13,14 +14,17 @@ from benchmarks.unmixing_peers import accuracy, best_order, nmf, rmse, vca
 MODELS = ("paper", "robust")
 KINDS = ("dense", "sparse")
 SIZES = ((512, 128), (2000, 42))
-QUIET = {"scale": "linear", "progressbar": False, "cores": 1}
+QUIET = {"progressbar": False, "cores": 1}
 # Enough for a mean and an interval. One chain starts at the fewest factors, and one at the most.
 SHORT = {"chains": 2, "draws": 80, "tune": 30, **QUIET}
 
 
 def supplement():
     frame, truth = nb.simulate_mixtures(random_seed=0)
-    fits = {model: nb.unmix(frame, model=model, random_seed=0, **QUIET) for model in MODELS}
+    fits = {
+        model: nb.unmix(matrix_as_read(frame), model=model, random_seed=0, **QUIET)
+        for model in MODELS
+    }
     rows = [{"method": "published", "R": 3, "PSRF1": 0.93, "PSRF2": 1.04}]
     for model, idata in fits.items():
         summary = nb.unmixing_summary(idata)
@@ -67,7 +71,7 @@ def _figure_4(frame, truth):
     """Warm-up included, as in the supplement."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     for (top, bottom), model in zip(figure.subplots(2, 2, sharex=True).T, MODELS, strict=True):
-        idata = nb.unmix(frame, model=model, random_seed=0, **{**SHORT, "tune": 0})
+        idata = nb.unmix(matrix_as_read(frame), model=model, random_seed=0, **{**SHORT, "tune": 0})
         stats = idata["sample_stats"]
         for chain in range(2):
             top.plot(np.arange(1, 81), stats["reconstruction_error"][chain], linewidth=0.8)
@@ -102,7 +106,7 @@ def recovery():
         found, errors = [], []
         for count in range(2, 7):
             frame, truth = nb.simulate_mixtures(*size, count, signatures=kind, random_seed=count)
-            idata = nb.unmix(frame, model=model, random_seed=0, **SHORT)
+            idata = nb.unmix(matrix_as_read(frame), model=model, random_seed=0, **SHORT)
             found.append(idata["factors"].sizes["factor"])
             errors.append(accuracy(idata, truth.scores)[0])
         case = {"genes × samples": "{:,} × {}".format(*size), "signatures": kind, "model": model}
@@ -116,7 +120,7 @@ def coverage():
         results = []
         for seed in range(100, 112):
             frame, truth = nb.simulate_mixtures(signatures=kind, random_seed=seed)
-            idata = nb.unmix(frame, model=model, factors=3, random_seed=0, **SHORT)
+            idata = nb.unmix(matrix_as_read(frame), model=model, factors=3, random_seed=0, **SHORT)
             results.append(accuracy(idata, truth.scores))
         errors, covered, widths = np.transpose(results)
         rows.append(
@@ -137,7 +141,7 @@ def misfit():
     found = {layout: [] for layout in LAYOUTS}
     for seed in range(102, 120):
         expression, shares = simulate(seed)
-        count, options = shares.shape[1], {**SHORT, "scale": None, "random_seed": 0}
+        count, options = shares.shape[1], {**SHORT, "random_seed": 0}
         given = nb.unmix(expression, factors=count, **options)
         free = nb.unmixing_summary(nb.unmix(expression, **options))
         chance = free["n_factors_posterior"].get(str(count), 0)
