@@ -37,6 +37,7 @@ def build_model(tracks, ends):
         if ends:
             effects["bleaching_rate"] = pm.LogNormal("bleaching", np.log(0.15), 0.3)
             effects["focal_depth"] = pm.LogNormal("depth", np.log(12), 0.4)
+            effects["clutter_share"] = 0.3
         nb.CameraTracks(
             "steps",
             tracks,
@@ -123,7 +124,7 @@ class StudyWithEnds(Study):
 
 
 def planted(bug):
-    """A wrong density: in the prior of the count, or in the proposal, which hides its tails."""
+    """A wrong density: in the prior of the count, or in the proposal, whose tails it overstates."""
     if bug == "constant":
         right = dirichlet_rows.log_prior
 
@@ -133,7 +134,9 @@ def planted(bug):
 
         return patch.object(dirichlet_rows, "log_prior", inflated)
     if bug == "tails":
-        return patch.object(proposal, "with_tails", lambda z: z / 2)
+        return patch.object(
+            proposal, "log_tilts", lambda tilt, members, u: 0.5 * (u * u).sum(axis=-1)
+        )
     return nullcontext()
 
 

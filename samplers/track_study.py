@@ -70,6 +70,7 @@ class Study:
         for truth, values in self.prior(replicates, rng):
             self._simulate(values, rng)
             found.append(rank(truth, self.run(KEPT_DRAWS, thin, rng), rng))
+            print(len(found), *found[-1], flush=True)
         return np.array(found)
 
     def geweke(self, iterations, rng):

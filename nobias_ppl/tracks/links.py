@@ -1,14 +1,17 @@
 """Tracks as the likelihoods take them: runs of displacements, with artefacts set aside."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.data import Tracks
 
 _COARSE_SHARE = 0.05
 _FROZEN_CHANCE = 1e-6
+_NEARBY_FRAMES = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +46,22 @@ class Links:
             return np.ones((len(self.point), 2, self.tracks.dims), np.float32)
         ends = errors[self.point[:, None] + np.arange(2)]
         return np.clip((ends / np.median(ends)) ** 2, 1e-6, 1e6).astype(np.float32)
+
+    @cached_property
+    def crowding(self) -> np.ndarray:
+        """(links,) the log of how many other spots the nearby frames hold, relative to the mean."""
+        tracks, frames = self.tracks, self.tracks.frames
+        movie = pd.factorize(tracks.files)[0][tracks.track_of_point]
+        by_movie = pd.Series(frames).groupby(movie)
+        low = np.maximum(frames - _NEARBY_FRAMES, by_movie.transform("min").to_numpy())[self.point]
+        high = np.minimum(frames + _NEARBY_FRAMES, by_movie.transform("max").to_numpy())[self.point]
+
+        def spots(group: np.ndarray) -> np.ndarray:
+            keys, own = np.sort(group + 1j * frames), group[self.point]
+            return keys.searchsorted(own + 1j * high, "right") - keys.searchsorted(own + 1j * low)
+
+        density = (spots(movie) - spots(tracks.track_of_point) + 1) / (high - low + 1)
+        return np.log(density / density.mean())
 
     @property
     def track_of_piece(self) -> np.ndarray:

@@ -88,3 +88,11 @@ def test_row_order_names_and_translation_leave_the_likelihood(seed, names, shift
     assert log_likelihood(changed.sample(frac=1, random_state=rng)) == pytest.approx(
         log_likelihood(table), abs=1e-3
     )
+
+
+def test_crowding_counts_the_other_spots_in_nearby_frames():
+    """Single points count. Two pairs have 30 and 0 of them within 20 frames."""
+    frames = [[50, 51], [150, 151], [0], [200], *[[60]] * 30]
+    paths = [np.eye(len(f), 2) for f in frames]
+    crowding = Links.from_tracks(tracks_from(paths, list(map(np.array, frames)))).crowding
+    np.testing.assert_allclose(np.exp(crowding), np.array([31, 1]) / 16)

@@ -175,6 +175,9 @@ class CameraTracks(TrackLikelihood):
         exposure: at most the frame interval.
         on_boundary: 1 if states switch only as an exposure starts, as in some simulations.
         outlier_share: the probability that a link joins two molecules. In a slab, it is the mean.
+        clutter_share: the share of new spots that last one frame, so that any link from one is
+            wrong. It needs a ``bleaching_rate``.
+        crowding: the odds of a wrong link go as this power of the number of spots in nearby frames.
         stray_share: the probability that a point is a stray spot, beside the molecule.
         outlier_scale: the standard deviation of either's link along each axis.
         search_radius: the longest step of one frame that the tracker links.

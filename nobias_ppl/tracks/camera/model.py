@@ -75,7 +75,8 @@ def camera_model(
         )
         if track_ends and (ends := TrackEnds.of(links)).informative:
             parts |= _losses(links, ends, focal_depth)
-        CameraTracks("steps", links, **parts, **_camera(links, parts), **_mislinks(links))
+        parts |= _camera(links, parts) | _mislinks(links, "bleaching_rate" in parts)
+        CameraTracks("steps", links, **parts)
     return model
 
 
@@ -215,15 +216,19 @@ def _camera(links: Links, motion: dict[str, Any]) -> dict[str, Any]:
     return parts | {"on_boundary": pm.Bernoulli("on_boundary", 0.002)}
 
 
-def _mislinks(links: Links) -> dict[str, Any]:
+def _mislinks(links: Links, ends: bool) -> dict[str, Any]:
     long_step = pm.Data("long_step", 0.7 * np.quantile(links.step_size, 0.99))
     lengths = np.linalg.norm(links.displacement[links.span == 1], axis=1)
     longest = pm.Data("longest_step", lengths.max() if len(lengths) else NO_RADIUS)
     radius = longest * (1 + pm.Exponential("radius_margin", 2))
+    wrong = pm.Bernoulli("wrong_links", 0.1)
     return {
         "search_radius": pt.where(pm.Bernoulli("has_radius", 0.1), radius, NO_RADIUS),
-        "outlier_share": pm.Bernoulli("wrong_links", 0.1)
-        * pt.sigmoid(pm.Normal("outlier_logit", -5, 1.2)),
+        "outlier_share": wrong * pt.sigmoid(pm.Normal("outlier_logit", -5, 1.2)),
+        "clutter_share": wrong * pt.sigmoid(pm.Normal("clutter_logit", -1.5, 1.4))
+        if ends
+        else None,
+        "crowding": wrong * pm.Normal("crowding", 1, 0.5),
         "outlier_scale": long_step * (1 + pm.LogNormal("outlier_width")),
         "stray_share": pm.Bernoulli("stray_spots", 0.1)
         * pt.sigmoid(pm.Normal("stray_logit", -4.5, 1)),

@@ -41,6 +41,8 @@ PARAMETERS = {
     "exposure": Parameter(()),
     "on_boundary": Parameter((), high=1.0),
     "outlier_share": Parameter((), high=1.0),
+    "clutter_share": Parameter((), high=1 - 1e-6),
+    "crowding": Parameter((), low=-np.inf),
     "outlier_scale": Parameter((), default=1.0),
     "search_radius": Parameter((), default=NO_RADIUS),
     "stray_share": Parameter((), high=1.0),

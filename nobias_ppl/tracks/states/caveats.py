@@ -6,8 +6,6 @@ import xarray as xr
 
 from nobias_ppl.inference.diagnostics import MAX_RHAT, MIN_ESS
 from nobias_ppl.tracks.states.counting import DISTINCT_RATIO, MIN_FRAMES, MIN_SHARE
-from nobias_ppl.tracks.states.draws import state_draws
-from nobias_ppl.tracks.states.quantities import like_wrong_links
 
 COUNTING_RULE = (
     "Components are one state if their step variances differ by less than a factor of "
@@ -83,13 +81,6 @@ def warnings(idata: xr.DataTree, summary: dict[str, Any]) -> list[str]:
             f"{summary['outlier_share']['mean']:.1%} of the links look wrong. "
             "Check the tracker's linking distance and the density of spots."
         )
-    for k, part in enumerate(like_wrong_links(state_draws(idata)).mean(axis=0)):
-        if part > 0.025:
-            found.append(
-                f"State {k} cannot be told from runs of wrong links: its steps fill the tracker's "
-                f"search radius (probability {part:.2f}). Where they do, the bound fraction and "
-                "the free D leave it out. Use --frames to skip the movie's densest part."
-            )
     return found
 
 

@@ -10,7 +10,6 @@ SLOW_BELOW = 0.1
 _SOFT_LIMIT = 0.1
 """The limit is blurred by this standard deviation of log D, so that no share jumps across it."""
 _FEWEST_MOBILE = 0.005
-_MOST_WRONG_LINKS = 0.1
 _RESOLVED = 3
 """A quantity is measured if its mean is this many standard deviations above zero."""
 
@@ -47,25 +46,11 @@ def shares_of(draws: xr.Dataset) -> np.ndarray:
     return draws.get("occupancy_corrected", draws["occupancy"]).transpose("sample", "state").data
 
 
-def like_wrong_links(draws: xr.Dataset) -> np.ndarray:
-    """(sample, state) whether a state is rare, and its typical step longer than the search radius.
-
-    Its steps then fill the search area almost evenly, as do runs of wrong links in a dense movie.
-    """
-    D = apparent_D(draws)
-    if "search_radius" not in draws:
-        return np.zeros(D.shape, bool)
-    beyond = 4 * D * draws.attrs["frame_interval"] > draws["search_radius"].data[:, None] ** 2
-    return beyond & (draws["occupancy"].transpose("sample", "state").data < _MOST_WRONG_LINKS)
-
-
 def slow_and_mobile(
     draws: xr.Dataset, shares: np.ndarray, slow_below: float = SLOW_BELOW
 ) -> dict[str, np.ndarray]:
     """Draws of ``slow_share``, ``mean_D`` and ``mobile_D``, which is NaN where nothing moves."""
     slow, moving = _below(draws, slow_below)
-    shares = shares * ~like_wrong_links(draws)
-    shares = shares / shares.sum(axis=1, keepdims=True)
     mobile = (shares * (1 - slow)).sum(axis=1)
     return {
         "slow_share": (shares * slow).sum(axis=1),

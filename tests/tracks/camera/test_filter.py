@@ -270,6 +270,8 @@ def rich_case(groups, kinds, uneven, by_link=False):
         "exposure": 0.3,
         "outlier_share": 0.02,
         "outlier_scale": 3,
+        "crowding": 1.5,
+        "clutter_share": 0.3,
         "stray_share": 0.03,
         "bleaching_rate": 0.1,
         "focal_depth": 8,
@@ -355,6 +357,35 @@ def test_a_link_within_a_search_radius_has_a_whole_density(ends):
     assert weights @ (2 * np.pi * lengths * found) == pytest.approx(1 - seen * ends, rel=1e-3)
     assert data.total(value_of(data, **named)) > -np.inf
     assert not data.allows(value_of(data, **named, search_radius=1.9))
+
+
+def test_clutter_and_crowding_give_the_sum_over_what_each_spot_is():
+    """One state without noise or blur, so that only the kinds of spots are hidden."""
+    rng = np.random.default_rng(0)
+    lengths = zip(rng.exponential(40, 60).astype(int), rng.integers(2, 7, 60), strict=True)
+    frames = [start + np.arange(n) for start, n in lengths]
+    tracks = tracks_from([2 * rng.normal(size=(len(f), 2)).cumsum(axis=0) for f in frames], frames)
+    links = Links.from_tracks(tracks)
+    lit, share, clutter, power = np.exp(-0.4 * INTERVAL), 0.05, 0.4, 1.3
+    odds = share / (1 - share) * (1 - clutter) * np.array([1, 1 / (1 - lit)])
+    first, wrong = np.array([1 - clutter, clutter]), odds / (1 + odds)
+    right, wrong = np.diag([(1 - wrong[0]) * lit, 0]), np.outer(wrong * lit, first)
+    wanted, closes = [], TrackEnds.of(links).closes
+    for start, end, closed in zip(links.starts, links.starts[1:], closes, strict=False):
+        belief, total = first, -np.log(first @ (right + wrong).sum(axis=1))
+        for step, crowding in zip(
+            links.displacement[start:end], links.crowding[start:], strict=False
+        ):
+            crowded = wrong * np.exp(power * crowding)
+            excess = belief @ (right + crowded).sum(axis=1) / (belief @ (right + wrong).sum(axis=1))
+            own, wide = (stats.norm.pdf(step, 0, sd).prod() for sd in (1, 3))
+            belief = belief @ (right * own + crowded * wide) / excess
+        wanted.append(total + np.log(belief @ (1 - closed * (right + wrong).sum(axis=1))))
+    named = {"D": 1, "outlier_share": share, "outlier_scale": 3, "bleaching_rate": 0.4}
+    data = packed(tracks, ends=True)
+    found = data.by_piece(value_of(data, **named, clutter_share=clutter, crowding=power))
+    assert np.ptp(links.crowding) > 1
+    np.testing.assert_allclose(found, wanted, atol=2e-3)
 
 
 @pytest.mark.parametrize("exposure", [0, 1])

@@ -17,6 +17,7 @@ class Link(NamedTuple):
     displacement: tuple[tuple[Number, ...], ...]  # by group, then axis
     noise: tuple[Number, ...]  # by group: its last point's noise variance, relative to σ²
     fate: Number  # ±1 / its place in the track, if the track ends (+) or could have (-), or else 0
+    crowding: Number  # the log of the relative number of spots around it, or 0 over a gap
 
     def weight_of_end(self, ending: Number) -> Number:
         """The factor on a class whose chance to end is ``ending``."""

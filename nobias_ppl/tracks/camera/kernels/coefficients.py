@@ -35,6 +35,8 @@ class Structure(NamedTuple):
     strays: bool
     slab: bool
     early_loss: bool
+    clutter: bool
+    crowding: bool
 
 
 class Recording(NamedTuple):
@@ -73,6 +75,7 @@ class Chances(NamedTuple):
     within: Number  # that its own step is within the search radius
     ending: Number
     stray: tuple[Number, Number, Number, Number] | None  # initial, going, coming back, ending
+    clutter: tuple[Number, Number, Number, Number] | None  # initial, restart, wrong, ending
     frailty: Frailty | None
 
 
@@ -96,6 +99,7 @@ class Coefficients(NamedTuple):
     level_variances: tuple[tuple[Number, Number, Number], ...] | None  # molecule, spot, exponent
     drift: tuple[Number, Number] | None
     dimming: Number | None
+    crowding: tuple[Number, Number, tuple[Number, ...]] | None  # see ``_crowding``
     zero: Number = 0.0
     one: Number = 1.0
 
@@ -279,12 +283,13 @@ def _chances(
 ) -> list[Chances]:
     """The weights of a link's terms. A gap is a loss of the molecule, followed by its return."""
     (lit, survive, frailties), wrongs = survival, [camera["outlier_share"]] * len(within)
-    if structure.slab:  # A wrong link needs the molecule to be lost, so fast states have more.
+    clutter = camera["clutter_share"] if structure.clutter else 0
+    if structure.slab or structure.clutter:
+        # A wrong link needs the molecule to be lost, so fast states have more, and clutter most.
         lost = [1 + 1e-9 - row[i][0] for i, row in enumerate(survive)]
         length = sum(share / x for share, x in zip(camera["initial"], lost, strict=True))
-        wrongs = [
-            odds / (1 + odds) for odds in (wrongs[0] / (1 - wrongs[0]) * length * x for x in lost)
-        ]
+        odds = wrongs[0] / (1 - wrongs[0]) * length * (1 - clutter)
+        *wrongs, from_clutter = (odds * x / (1 + odds * x) for x in (*lost, 1))
     stray = camera["stray_share"] if structure.strays else 0
     times = 1 if structure.on_boundary else SWITCH_TIMES
 
@@ -308,6 +313,12 @@ def _chances(
             for j in range(len(row))
         )
         own, initial = seen(survive[i][i][0]), camera["initial"][i] + _LEAST_CHANCE
+        spots = (
+            (initial * clutter, initial * clutter * seen(lit), from_clutter, 1)
+            if structure.clutter
+            else None
+        )
+        initial = initial * (1 - clutter)
         strays = initial * stray, (1 - wrong) * stray * own + _LEAST_CHANCE, right * own, 1
         found.append(
             Chances(
@@ -319,6 +330,7 @@ def _chances(
                 within[i],
                 1,
                 strays if structure.strays else None,
+                spots,
                 frailties[i],
             )
         )
@@ -343,11 +355,11 @@ def _start(camera: Any, laws: Any, timings: Any, j: int, weight: Number) -> Star
 
 
 def class_chain(chances: Any) -> list[list[Number]]:
-    """The weight of a link from each class to each: the states, then their stray spots."""
+    """The weight of a link from each class to each: the states, their stray spots, and clutter."""
     count = len(chances)
-    strays = [c.stray for c in chances if c.stray]
-    sources = [*chances, *(c for c in chances if c.stray)]
-    chain = [[own.wrong * c.restart for c in chances] + [0] * len(strays) for own in sources]
+    restarts = [c.restart for c in chances] + [0 for c in chances if c.stray]
+    restarts += [c.clutter[1] for c in chances if c.clutter]
+    chain = [[wrong * restart for restart in restarts] for wrong in wrong_chances(chances)]
     for i, own in enumerate(chances):
         for j, times in enumerate(own.switch):
             moved = _either(own.within, chances[j].within) * sum(times)
@@ -358,17 +370,39 @@ def class_chain(chances: Any) -> list[list[Number]]:
     return chain
 
 
+def wrong_chances(chances: Any) -> list[Number]:
+    """For each class of ``class_chain``, the chance that the tracker links it to another spot."""
+    molecules = [*chances, *(c for c in chances if c.stray)]
+    return [c.wrong for c in molecules] + [c.clutter[2] for c in chances if c.clutter]
+
+
 def first_classes(chances: Any) -> list[Number]:
-    return [c.initial for c in chances] + [c.stray[0] for c in chances if c.stray]
+    strays = [c.stray[0] for c in chances if c.stray]
+    return [c.initial for c in chances] + strays + [c.clutter[0] for c in chances if c.clutter]
 
 
-def _with_endings(
-    chances: list[Chances], one_frame: list[Chances], gap_share: float
-) -> tuple[Chances, ...]:
-    endings = [(1 - gap_share) * (1 - sum(row)) + 1e-9 for row in class_chain(one_frame)]
+def _crowding(power: Number, chances: Any) -> tuple[Number, Number, tuple[Number, ...]]:
+    """The power, the sum of the restarts, and each class's weight of links that are right."""
+    restarts = sum(c.restart + (c.clutter[1] if c.clutter else 0) for c in chances)
+    rows = zip(class_chain(chances), wrong_chances(chances), strict=True)
+    return (
+        power,
+        restarts,
+        tuple(sum(row) - wrong * restarts + _LEAST_CHANCE for row, wrong in rows),
+    )
+
+
+def class_endings(chances: Any, gap_share: float) -> list[Number]:
+    return [(1 - gap_share) * (1 - sum(row)) + 1e-9 for row in class_chain(chances)]
+
+
+def _with_endings(chances: list[Chances], endings: list[Number]) -> tuple[Chances, ...]:
+    n = len(chances)
     return tuple(
         own._replace(
-            ending=endings[k], stray=own.stray and (*own.stray[:3], endings[len(chances) + k])
+            ending=endings[k],
+            stray=own.stray and (*own.stray[:3], endings[n + k]),
+            clutter=own.clutter and (*own.clutter[:3], endings[k - n]),
         )
         for k, own in enumerate(chances)
     )
@@ -419,17 +453,14 @@ def coefficients(
             inside = _within(radius, scale * scale, dims)
         chances = _chances(camera, structure, recording, survival, span, within)
         if span == 1:
-            one_frame = chances
+            one_frame, endings = chances, class_endings(chances, recording.gap_share)
+            crowding = _crowding(camera["crowding"], chances) if structure.crowding else None
             starts = tuple(
                 _start(camera, laws, timings, j, c.initial) for j, c in enumerate(chances)
             )
-        final = (
-            _with_endings(chances, one_frame, recording.gap_share)
-            if recording.shortest
-            else tuple(chances)
-        )
+        final = _with_endings(chances, endings) if recording.shortest else tuple(chances)
         own = tuple(_with_run(timings, memory, e, span) for memory, _ in memories)
-        levels = level_variances, drift or None, dimming
+        levels = level_variances, drift or None, dimming, crowding
         found.append(Coefficients(laws, final, starts, own, scale * scale, 1 / inside, *levels))
     return found, _log_long_enough(one_frame, recording) if recording.shortest else 0.0
 

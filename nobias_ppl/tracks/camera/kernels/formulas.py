@@ -175,6 +175,21 @@ def _foreign_term(link: Link, prior: Number, density: Number, variance: Number) 
     return Term(prior * density, prior, 0, link.displacement, (variance,) * len(link.noise))
 
 
+def crowd(link: Link, power: Number, exposed: Number, restarts: Number, right: Number) -> Result:
+    """The weight that is exposed to a wrong link, and the factor that this puts on all terms."""
+    crowded = exposed * np.exp(power * link.crowding)
+    return (crowded, (right + crowded * restarts) / (right + exposed * restarts)), ()
+
+
+def meet_clutter(
+    total: Number, link: Link, prior: Number, density: Number, variance: Number, ending: Number
+) -> Result:
+    """A wrong link to a spot that will not be seen again."""
+    term = _foreign_term(link, prior, density, variance)
+    mass = term.weight * link.weight_of_end(ending)
+    return (Passing(mass, (), ()), total + mass), (term,)
+
+
 def restart(
     link: Link,
     prior: Number,
@@ -618,11 +633,14 @@ def thin(
     return (weight * (1 + change), mean, total + weight * change), ()
 
 
-def conclude(total: Number, live: Number) -> Result:
-    """The link's log-likelihood, and the factor that makes the weights sum to one."""
+def conclude(total: Number, live: Number, excess: Number | None) -> Result:
+    """The link's log-likelihood, and the factor that makes the weights sum to one.
+
+    Crowding changes what a link is, and not whether there is one, so its ``excess`` is taken out.
+    """
     # The vector logarithm is finite even of NaN, so a filter that has overflowed is ruled out here.
     sound = np.greater(total, 0) * np.greater(1e30, total)
-    return (live * (np.log(total) + (sound - 1) * _OVERFLOW_PENALTY), 1 / total), ()
+    return (live * (np.log(total / (excess or 1)) + (sound - 1) * _OVERFLOW_PENALTY), 1 / total), ()
 
 
 def normalize(mass: Number, inverse: Number) -> Result:

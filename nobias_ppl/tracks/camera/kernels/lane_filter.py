@@ -14,14 +14,16 @@ from nobias_ppl.tracks.camera.kernels.wiring import ANYWHERE, FOREIGN, Program
 from nobias_ppl.tracks.hdp import lanes
 
 _MOST_TRIES = 1000
+DISPLACEMENT = 3
+"""The first channel of ``Rows.data`` that holds it."""
 
 
 class Rows(NamedTuple):
     """Links in lanes, as float32 (..., lanes) arrays.
 
     Attributes:
-        data: (rows, channels) the frames spanned or 0, the track's fate, the displacement,
-            each group's relative noise at the link's end, and the track's brevity.
+        data: (rows, channels) the frames spanned or 0, the track's fate, the crowding, the
+            displacement, each group's relative noise at the link's end, and 1 / the track's length.
         first_noise: (blocks, groups + 1) those last channels for each piece's first point.
         blocks: block ``b`` is the rows ``blocks[b]:blocks[b + 1]``.
         spans: the frames that each row of the table stands for.
@@ -196,7 +198,7 @@ def _finite(weight: Any) -> Any:
 @inner
 def _term_fields(rows: Rows) -> int:
     """Weight, prior and tail, then a residual for each axis and a variance for each group."""
-    return rows.data.shape[1]
+    return rows.data.shape[1] - 1
 
 
 @kernel
@@ -214,7 +216,7 @@ def labels(
     """(blocks, 3, states, lanes) each piece's expected frames, one-frame steps and exits.
 
     ``held`` is the chance that a term's source is the state in the middle of the step, ``wrongs``
-    each state's chance of a wrong link, and ``pools`` pairs each class with the sources that stand
+    each class's chance of a wrong link, and ``pools`` pairs each class with the sources that stand
     for it. If ``out``, (rows, states + 1, lanes), has rows, it gets each link's state
     probabilities, and last the probability that one of its points is not the molecule.
     """
@@ -277,10 +279,10 @@ def labels(
                 earlier[c] += earlier[pool] * filtered[t, c] / ratio[pool]
             exposed = lanes.full(1e-30)
             for c in range(classes):
-                exposed += filtered[t, c] * wrongs[c % states]
+                exposed += filtered[t, c] * wrongs[c]
             wrong = wrong / exposed
             for c in range(classes):
-                earlier[c] += wrong * filtered[t, c] * wrongs[c % states]
+                earlier[c] += wrong * filtered[t, c] * wrongs[c]
             for k in range(states):
                 frames[k] += here[k] * data[row, 0]
                 steps[k] += here[k] * _has_span(data[row, 0], 1)
@@ -346,7 +348,7 @@ def simulate(
         for row in range(blocks[block], blocks[block + 1]):
             # With no displacement, each term's residual is minus its mean.
             for axis in range(dims):
-                data[row, 2 + axis] = lanes.full(0)
+                data[row, DISPLACEMENT + axis] = lanes.full(0)
             _load_row(rows, data, factors, row, table, marks, registers)
             _probe(axes, program.step, program.operands, registers, probed)
             for term in range(len(terms)):
@@ -366,7 +368,10 @@ def simulate(
                         step = (
                             np.sqrt(variance) * rng.standard_normal() - fields[term, 3 + axis, lane]
                         )
-                        rows.data[row, 2 + axis, lane], square = step, square + step * step
+                        rows.data[row, DISPLACEMENT + axis, lane], square = (
+                            step,
+                            square + step * step,
+                        )
                     if square < radius * radius or rows.data[row, 0, lane] > 1:
                         break
             _load_row(rows, data, factors, row, table, marks, registers)

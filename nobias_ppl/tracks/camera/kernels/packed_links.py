@@ -19,7 +19,9 @@ from nobias_ppl.tracks.camera.kernels.coefficients import (
     class_chain,
     coefficient_tape,
     first_classes,
+    wrong_chances,
 )
+from nobias_ppl.tracks.camera.kernels.lane_filter import DISPLACEMENT
 from nobias_ppl.tracks.camera.kernels.memory_modes import LEAST_LAG, NODES, blurred
 from nobias_ppl.tracks.camera.kernels.tracing import leaves, refill
 from nobias_ppl.tracks.camera.kernels.wiring import ANYWHERE, FOREIGN, Program, program
@@ -49,7 +51,7 @@ class Value(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """How tracks go on and end, over the classes: the states, then any stray spots."""
+    """How tracks go on and end, over the classes: the states, any stray spots, and clutter."""
 
     first: np.ndarray
     links: np.ndarray  # (spans, classes, classes)
@@ -69,16 +71,23 @@ class _Ready(NamedTuple):
 @cache
 def _switches(places: Layout) -> np.ndarray:
     names = ["kind", "spread", "exponent_spread", "error_spread", "dimming"]
-    names += ["on_boundary", "stray_share", "focal_depth", "early_loss"]
+    names += [
+        "on_boundary",
+        "stray_share",
+        "focal_depth",
+        "early_loss",
+        "clutter_share",
+        "crowding",
+    ]
     return np.concatenate([places.places[name].ravel() for name in names])
 
 
 @cache
-def _pools(classes: int, states: int, strays: bool) -> np.ndarray:
-    without = [
-        (c, classes + c % states) for c in range(classes) if not (strays and c // states == 1)
-    ]
-    return np.array(without + [(c, classes + states + c % states) for c in range(classes * strays)])
+def _pools(classes: int, states: int, strays: bool, clutter: bool) -> np.ndarray:
+    """The pairs of ``lane_filter.labels``. The classes come in blocks, with one for each state."""
+    own = [c for c in range(classes) if not (clutter and c // states == 1 + strays)]
+    without = [(c, classes + c % states) for c in own if not (strays and c // states == 1)]
+    return np.array(without + [(c, classes + states + c % states) for c in own if strays])
 
 
 class PackedCamera:
@@ -125,16 +134,22 @@ class PackedCamera:
         self.n_links, self._all_links = len(packing.steps), len(span)
         noise = links.noise[..., np.cumsum([0, *groups[:-1]])]
         track = np.repeat(links.track_of_piece, np.diff(links.starts))
-        brevity = (1 / np.bincount(track))[track].astype(np.float32)
-        brevity = np.broadcast_to((brevity - np.median(brevity))[:, None, None], (len(span), 2, 1))
-        noise = np.concatenate([noise, brevity], axis=2)
-        channels = [span[:, None], fates[:, None], displacement / unit, noise[:, 1]]
+        shortness = (1 / np.bincount(track))[track].astype(np.float32)
+        shortness = np.broadcast_to(
+            (shortness - np.median(shortness))[:, None, None], (len(span), 2, 1)
+        )
+        noise = np.concatenate([noise, shortness], axis=2)
+        channels = [
+            np.c_[span, fates, links.crowding * (span == 1)],
+            displacement / unit,
+            noise[:, 1],
+        ]
         data = packing.pack(np.concatenate(channels, axis=1, dtype=np.float32))
         # Lanes past their piece's end still run. On zeros, their filters could overflow.
-        filler = np.random.default_rng(0).uniform(0.5, 1, (64, data.shape[1] - 2, 1))
+        filler = np.random.default_rng(0).uniform(0.5, 1, (64, data.shape[1] - DISPLACEMENT, 1))
         filler[:, : self.dims] *= np.random.default_rng(1).choice([-1, 1], (64, self.dims, 1))
         rows, lanes = np.nonzero(data[:, 0] == 0)
-        data[rows, 2:, lanes] = filler[rows % 64, :, 0]
+        data[rows, DISPLACEMENT:, lanes] = filler[rows % 64, :, 0]
         present = [(data[:, 0] == n).any(axis=1) << s for s, n in enumerate(spans) if n > 1]
         gaps = np.zeros(len(data), np.int64) + sum(present)
         first_noise = noise[links.starts[:-1][packing.pieces], 0].transpose(0, 2, 1).copy()
@@ -164,14 +179,16 @@ class PackedCamera:
 
     def structure(self, value: Value) -> Structure:
         n, switches = value.states, value.vector[_switches(self.layout(value.states))].tolist()
-        on_boundary, strays, depth, early_loss = switches[-4:]
+        on_boundary, strays, depth, early_loss, clutter, crowding = switches[-6:]
         return Structure(
             tuple(map(int, switches[:n])),
-            any(switches[n:-4]),
+            any(switches[n:-6]),
             on_boundary > 0,
             strays > 0,
             depth > 0 and self.recording.shortest > 0,
             early_loss != 0 and self.recording.shortest > 0,
+            clutter > 0 and self.recording.shortest > 0,
+            crowding != 0,
         )
 
     def allows(self, value: Value) -> bool:
@@ -340,8 +357,10 @@ class PackedCamera:
         # A step runs from the middle of one exposure to that of the next.
         held = np.minimum(np.maximum(role + 1 - SWITCH_TIMES * (1 - lit) / 2, 0), 1)
         held = np.where((role < 0) | ready.structure.on_boundary, source != ANYWHERE, held)
-        pools = _pools(len(ready.program.weights), value.states, ready.structure.strays)
-        wrongs = np.array([own.wrong for own in self._named(ready)[0].chances], np.float32)
+        classes, structure = len(ready.program.weights), ready.structure
+        pools = _pools(classes, value.states, structure.strays, structure.clutter)
+        wrongs = wrong_chances(self._named(ready)[0].chances)
+        wrongs = np.array((wrongs + wrongs[: value.states] * SWITCH_TIMES)[:classes], np.float32)
         arguments = *ready[1:4], held, wrongs, pools, out
         return lane_filter.labels(self._axes, self._rows, *arguments)
 
@@ -365,7 +384,7 @@ class PackedCamera:
         """The same tracks with other displacements."""
         other, data = copy(self), self._rows.data.copy()
         packed = self.packing.pack(displacement / self.recording.unit)
-        np.copyto(data[:, 2 : 2 + self.dims], packed, where=data[:, :1] > 0)
+        np.copyto(data[:, DISPLACEMENT : DISPLACEMENT + self.dims], packed, where=data[:, :1] > 0)
         other.displacement, other._tallied = displacement, (None, _NOTHING)
         other._longest = other._longest_step()
         other._rows, other._recent = self._rows._replace(data=data), {}
@@ -374,6 +393,7 @@ class PackedCamera:
     def chain(self, value: Value) -> Chain:
         chances = [table.chances for table in self._named(self._ready(value))]
         endings = [c.ending for c in chances[0]] + [c.stray[3] for c in chances[0] if c.stray]
+        endings += [c.clutter[3] for c in chances[0] if c.clutter]
         links = [class_chain(own) for own in chances]
         frailty = np.zeros((3, len(endings)))
         frailty.T[: value.states] = [c.frailty or (0, 0, 0) for c in chances[0]]
@@ -395,4 +415,6 @@ class PackedCamera:
         targets = np.where(targets < len(endings), targets, targets % value.states)
         arguments = *ready[1:4], group_of_axis, targets, chain, endings, radius, boosts, rng
         lane_filter.simulate(self._axes, rows, *arguments)
-        return self.recording.unit * self._by_link(rows.data[:, 2 : 2 + self.dims]).astype(float)
+        return self.recording.unit * self._by_link(
+            rows.data[:, DISPLACEMENT : DISPLACEMENT + self.dims]
+        ).astype(float)

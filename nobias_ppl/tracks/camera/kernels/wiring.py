@@ -20,6 +20,7 @@ from nobias_ppl.tracks.camera.kernels.coefficients import (
     Recording,
     Structure,
     coefficient_tape,
+    wrong_chances,
 )
 from nobias_ppl.tracks.camera.kernels.tracing import Trace, leaves, refill
 from nobias_ppl.tracks.motion import KINDS
@@ -98,12 +99,18 @@ class _Carry(NamedTuple):
 
     beliefs: tuple[b.Belief, ...]
     strays: tuple[b.Passing, ...]
+    clutter: tuple[b.Passing, ...]
     late: tuple[tuple[b.Passing, ...], ...]  # by the time of the switch, from the second
     remembered: tuple[b.Level | None, ...]
 
     @property
     def classes(self) -> list[Any]:
-        return [*self.beliefs, *self.strays, *(x for part in self.late for x in part)]
+        return [
+            *self.beliefs,
+            *self.strays,
+            *self.clutter,
+            *(x for part in self.late for x in part),
+        ]
 
 
 def _noise(call: _Builder, table: Coefficients, point: Any) -> Any:
@@ -148,7 +155,10 @@ def _first_carry(call: _Builder, table: Coefficients, groups: Any, point: Any) -
         if chances.stray:
             strays.append(b.Passing(chances.stray[0], origin, wide))
         late.append([_entered(call, noise, law, start.late, x, origin) for x in start.after])
-    return _Carry(tuple(beliefs), tuple(strays), tuple(zip(*late, strict=True)), tuple(remembered))
+    clutter = tuple(b.Passing(c.clutter[0], (), ()) for c in table.chances if c.clutter)
+    return _Carry(
+        tuple(beliefs), tuple(strays), clutter, tuple(zip(*late, strict=True)), tuple(remembered)
+    )
 
 
 def _source(call: _Builder, carry: _Carry, law: b.Law, k: int) -> b.Source:
@@ -172,16 +182,32 @@ def _thinned(
     return belief._replace(weight=weight, levels=levels), total
 
 
+def _exposed(call: _Builder, table: Coefficients, link: b.Link, classes: Any) -> tuple[int, Any]:
+    """The weight of the wrong links before their restarts, and any excess that crowding causes."""
+
+    def summed(factors: Any) -> int:
+        total = table.zero
+        for source, factor in zip(classes, factors, strict=True):
+            total = call(f.add, total, source.weight, factor)
+        return total
+
+    exposed = summed(wrong_chances(table.chances))
+    if not table.crowding:
+        return exposed, None
+    power, restarts, rights = table.crowding
+    return call(f.crowd, link, power, exposed, restarts, summed(rights))
+
+
 def _step(
     call: _Builder, table: Coefficients, carry: _Carry, link: b.Link, live: int, factors: Any
 ) -> tuple[_Carry, int]:
     """Every explanation of one link, collapsed to one belief for each class."""
     n, wide, zero = len(table.laws), table.foreign_variance, table.zero
-    first_late, pooled = n + len(carry.strays), len(carry.classes)
+    first_clutter, pooled = n + len(carry.strays), len(carry.classes)
+    first_late = first_clutter + len(carry.clutter)
     sources = [_source(call, carry, law, k) for k, law in enumerate(table.laws)]
-    density, exposed = call(f.foreign, link, wide, table.foreign_factor), zero
-    for index, weight in enumerate([x.weight for x in sources] + [x.weight for x in carry.strays]):
-        exposed = call(f.add, exposed, weight, table.chances[index % n].wrong)
+    density = call(f.foreign, link, wide, table.foreign_factor)
+    exposed, excess = _exposed(call, table, link, [*sources, *carry.strays, *carry.clutter])
     spot_variance = table.level_variances[0][1] if table.level_variances else None
     origin = [(zero,) * len(axes) for axes in link.displacement]
     empty = b.Entry(zero, tuple(b.Sums(mean, zero, None) for mean in origin), None)
@@ -192,7 +218,7 @@ def _step(
             return belief
         return belief._replace(weight=call(f.scale, belief.weight, factors[i][j]))
 
-    total, beliefs, strays = zero, [], []
+    total, beliefs, strays, clutter = zero, [], [], []
     late: list[list[b.Passing]] = []
     left = [remembered and zero for remembered in carry.remembered]
     for j, (law, own) in enumerate(zip(table.laws, table.chances, strict=True)):
@@ -249,25 +275,30 @@ def _step(
         if own.frailty:
             belief, total = _thinned(call, total, belief, link, own)
         beliefs.append(belief)
+        if own.clutter:
+            arguments = link, call(f.scale, exposed, own.clutter[1]), density, wide, own.clutter[3]
+            terms = [(ANYWHERE, first_clutter + j, FOREIGN)]
+            spot, total = call(f.meet_clutter, total, *arguments, terms=terms)
+            clutter.append(spot)
 
-    log_likelihood, inverse = call(f.conclude, total, live)
+    log_likelihood, inverse = call(f.conclude, total, live, excess)
     parts = [
         tuple(x._replace(weight=call(f.normalize, x.weight, inverse)) for x in part)
-        for part in (beliefs, strays, *zip(*late, strict=True))
+        for part in (beliefs, strays, clutter, *zip(*late, strict=True))
     ]
     remembered = (
         own.levels and call(f.remember, old, own.levels.molecule, gone, inverse, new.weight)
         for old, own, gone, new in zip(carry.remembered, carry.beliefs, left, parts[0], strict=True)
     )
-    return _Carry(parts[0], parts[1], tuple(parts[2:]), tuple(remembered)), log_likelihood
+    return _Carry(parts[0], parts[1], parts[2], tuple(parts[3:]), tuple(remembered)), log_likelihood
 
 
 def _wire(
     formulas: Catalogue, coefficients: Coefficients, groups: tuple[int, ...], by_link: bool
 ) -> Program:
     states = len(coefficients.laws)
-    call = _Builder(formulas, 4 + sum(groups) + 2 * len(groups))
-    live, fate = call.new((0, 0))
+    call = _Builder(formulas, 5 + sum(groups) + 2 * len(groups))
+    live, fate, crowding = call.new((0, 0, 0))
     displacement = call.new(tuple((0,) * axes for axes in groups))
     later_point, first_point = call.new(((groups, 0), (groups, 0)))
     factors = call.new(((0,) * states,) * states if by_link else ())
@@ -278,7 +309,7 @@ def _wire(
     carry = call.new(form)
     first = _first_carry(call, table, groups, first_point)
     begin, call.calls = call.calls, []
-    link = b.Link(displacement, _noise(call, table, later_point), fate)
+    link = b.Link(displacement, _noise(call, table, later_point), fate, crowding)
     following, result = _step(call, table, carry, link, live, factors)
     weights = [x.weight - carry_start for x in carry.classes]
     marks = call.n_data, leaves(table)[0], carry_start, result, next(call.registers)
@@ -293,7 +324,7 @@ def catalogue(groups: tuple[int, ...]) -> Any:
     kinds = tuple({len(kind.modes): index for index, kind in enumerate(KINDS[:-1])}.values())
     recording = Recording(groups, (1,), 1.0, 1.0, 0.0, 0, 1, 0.0, 0.0)
     for uneven, on_boundary in product((False, True), repeat=2):
-        structure = Structure(kinds, uneven, on_boundary, True, False, True)
+        structure = Structure(kinds, uneven, on_boundary, True, False, True, True, on_boundary)
         _wire(formulas, coefficient_tape(structure, recording)[1], groups, True)
     return MappingProxyType(formulas)  # A form that was not compiled must fail, not be added.
 

@@ -137,7 +137,7 @@ def hamiltonian(
     """
     target, (start, index, _) = proposal.target, proposal.explain(here, rng)
     sketch, used = proposal.members[index].sketch, target.used(start.n)[0]
-    u = np.linalg.solve(sketch.root, sketch.straighten(start.x[used])[0] - sketch.mean)
+    u = sketch.whiten(start.x[used])
 
     def visit(state: State) -> tuple[State, float, np.ndarray]:
         """The state evaluated, and the log density of u with its gradient."""

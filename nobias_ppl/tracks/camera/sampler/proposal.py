@@ -14,9 +14,8 @@ from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.tracks.camera.sampler.reference import Reference, pick
 from nobias_ppl.tracks.camera.sampler.sketch import Sketch
 from nobias_ppl.tracks.camera.sampler.target import State, Target
+from nobias_ppl.tracks.camera.sampler.tilt import TAIL, Tilt, draw_tilted, log_tilts, with_tails
 
-_TAIL = 0.25
-"""A standard normal z is drawn out to sinh(tail × z) / tail, so that few weights are large."""
 _CLOSE = 3.0
 """Two states whose sizes are within this factor may be listed in either order."""
 _FLATNESS = 0.85
@@ -63,10 +62,6 @@ class Source(NamedTuple):
     u: np.ndarray
 
 
-def with_tails(z: np.ndarray) -> np.ndarray:
-    return np.sinh(_TAIL * z) / _TAIL
-
-
 class _Count(NamedTuple):
     """The members of one count, stacked."""
 
@@ -80,13 +75,17 @@ class _Count(NamedTuple):
 class Proposal:
     """The mixture of ``members``, whose ``log_mass`` estimates the log of the evidence."""
 
-    def __init__(self, target: Target, reference: Reference, members: Sequence[Member]) -> None:
+    def __init__(
+        self, target: Target, reference: Reference, members: Sequence[Member], tilt: Tilt
+    ) -> None:
+        self.tilt = tilt.covering(len(members))
         self.target, self.reference, self.members = target, reference, members
         masses = np.array([member.log_mass for member in members])
         self.log_mass = np.logaddexp.reduce(masses)
         counts = np.array([len(member.slots) for member in members])
         weights = _FLATNESS * masses + _SURPLUS * (counts > counts[masses.argmax()])
         self.log_weights = weights - np.logaddexp.reduce(weights)
+        self._ends, self._longest = np.exp(self.log_weights).cumsum(), target.length(counts.max())
         self._counts: dict[int, _Count] = {}
         for n in np.unique(counts).tolist():
             indices = np.flatnonzero(counts == n)
@@ -106,17 +105,19 @@ class Proposal:
             )
 
     def with_members(self, members: Sequence[Member]) -> "Proposal":
-        return Proposal(self.target, self.reference, members)
+        return Proposal(self.target, self.reference, members, self.tilt)
 
-    def draw(self, index: int, like: State | None, rng: np.random.Generator) -> State:
-        """One from a member. The slots that neither it nor ``like`` uses keep their values."""
+    def draw(
+        self, index: int, u: np.ndarray, like: State | None, rng: np.random.Generator
+    ) -> State:
+        """A member's state at u. The slots that neither it nor ``like`` uses keep their values."""
         member, reference, target = self.members[index], self.reference, self.target
         n = len(member.slots)
         used, entries = target.used(n)
         x, choices = np.empty(target.length(n)), np.empty(len(target.options), int)
         if like:
             x[: target.n_values], choices[:] = like.x[: target.n_values], like.choices
-        x[used] = member.sketch.place(with_tails(rng.normal(size=len(used))))
+        x[used] = member.sketch.place(u[: len(used)])
         freed = slice(n, like.n if like else None)
         idle = np.concatenate([used[~member.active], target.columns[freed].ravel()])
         x[idle], unused = reference.draw(idle, rng), target.choice_columns[freed]
@@ -127,7 +128,12 @@ class Proposal:
 
     def fresh(self, rng: np.random.Generator, like: State | None = None) -> Weighed | None:
         """One independent draw, if it has a density."""
-        return self.weigh(self.draw(int(pick(self.log_weights, rng)), like, rng))
+        index = draw_tilted(self.tilt, self._ends, u := self.untilted(rng), rng)
+        return self.weigh(self.draw(index, u, like, rng))
+
+    def untilted(self, rng: np.random.Generator) -> np.ndarray:
+        """A draw of u that is long enough for any member."""
+        return with_tails(rng.normal(size=self._longest))
 
     def sample(self, size: int, like: State, rng: np.random.Generator) -> list[Weighed]:
         """Those of ``size`` draws that have a density. If none has, the next that does."""
@@ -150,9 +156,11 @@ class Proposal:
         x = np.array([listing.x for listing in listings])
         y, log_slope, _ = members.sketch.straighten(x[:, None, used])
         u = np.matvec(count.whitener, y - members.sketch.mean)
-        z, stretch = np.arcsinh(_TAIL * u) / _TAIL, np.log1p(_TAIL**2 * u * u)
+        z, stretch = np.arcsinh(TAIL * u) / TAIL, np.log1p(TAIL**2 * u * u)
         logs = np.vecdot(log_slope - (z * z + stretch) / 2, members.active) + count.log_constant
-        logs += self.reference.log_densities(x) @ count.idle
+        logs += self.reference.log_densities(x) @ count.idle + log_tilts(
+            self.tilt, count.indices, u
+        )
         shuffled = members.shuffle / factorial(state.n)
         for row, listing in zip(logs, listings, strict=True):
             row += members.log_options[:, entries, listing.choices[entries]].sum(axis=1)
@@ -186,16 +194,6 @@ class Proposal:
         """The log chance that ``explain`` gives this member, and the listing of these slots."""
         row = [listing.slots for listing in here.listings].index(slots)
         return here.log_shares[row, self._counts[here.state.n].indices == index].item()
-
-    def push(self, here: Weighed, listing: State, index: int) -> np.ndarray:
-        """The gradient of the log of a member's share, were the members normal."""
-        row = [state.slots for state in here.listings].index(listing.slots)
-        count, x = self._counts[here.state.n], listing.x[self.target.used(here.state.n)[0]]
-        _, log_slope, turn = count.members.sketch.straighten(x)
-        scores = turn - np.vecmat(here.u[row], count.whitener) * np.exp(log_slope)
-        shares = np.exp(here.log_shares[row] - np.logaddexp.reduce(here.log_shares[row]))
-        apart = scores[count.indices == index] - scores
-        return np.nan_to_num(shares @ (apart * count.members.active))
 
     def shares(self, here: Weighed) -> np.ndarray:
         """(members,) each one's share of the proposal's density at a state."""

@@ -43,6 +43,10 @@ class Sketch(NamedTuple):
             log_slope[at], turn[at] = _log_logistic(x) - _log_logistic(origin), 1 - 2 * expit(x)
         return y, log_slope, turn
 
+    def whiten(self, x: np.ndarray) -> np.ndarray:
+        """The u of one point, or of a row for each."""
+        return np.linalg.solve(self.root, (self.straighten(x)[0] - self.mean).T).T
+
     def place(self, u: np.ndarray) -> np.ndarray:
         """The x at which y = mean + root @ u. It is NaN beyond an edge."""
         y = self.mean + u @ self.root.T
@@ -136,9 +140,9 @@ def refit(
         bend = _refit_bend(new, sketch, x, gradients, worth)
         new = _refit_normal(sketch._replace(bend=bend), x, gradients, worth, pull)
     # It is widened in the directions in which it still misfits, since there its weights spread.
-    u = np.linalg.solve(new.root, (new.straighten(x)[0] - new.mean).T).T
+    u = new.whiten(x)
     misfit = u + _slopes(new, x, gradients)[2] @ new.root
-    weights = _robust(misfit)
+    weights = robust_weights(misfit)
     values, vectors = np.linalg.eigh((misfit.T * weights) @ misfit / (weights.sum() + worth))
     root = new.root @ vectors * np.sqrt(1 + np.minimum(values, 1))
     return new._replace(root=np.linalg.cholesky(root @ root.T))
@@ -151,7 +155,7 @@ def _slopes(sketch: Sketch, x: np.ndarray, gradients: np.ndarray) -> tuple[np.nd
     return y, np.exp(log_slope), (gradients - turn - window) * np.exp(-log_slope)
 
 
-def _robust(residuals: np.ndarray) -> np.ndarray:
+def robust_weights(residuals: np.ndarray) -> np.ndarray:
     """Weights for points, of which a few may lie on a cliff that says nothing of the rest."""
     squares = (residuals**2).sum(axis=1)
     return 3 / (2 + squares / (np.median(squares) + 1e-12))
@@ -163,7 +167,7 @@ def _refit_normal(
     """A normal's covariance S solves S Cov(gradient) S = Cov(y), however y was drawn."""
     y, _, slopes = _slopes(sketch, x, gradients)
     u, slopes = np.linalg.solve(sketch.root, (y - sketch.mean).T).T, slopes @ sketch.root
-    weights = _robust(u + slopes)
+    weights = robust_weights(u + slopes)
     centre, slope = (weights @ a / (weights.sum() + worth) for a in (u, slopes))
     spread, steepness = (
         (a.T * weights) @ a + worth * np.eye(len(centre)) for a in (u - centre, slopes - slope)
@@ -189,7 +193,7 @@ def _refit_bend(
     through_y = through_y.reshape(len(x), -1, x.shape[1])
     jacobian = through_y * ((apart * stretch - y) / sketch.bend)[:, None]
     jacobian = (jacobian + old.root.T * (apart * stretch * push - 1)[:, None]) * ~sketch.bounded
-    residuals, weights = residuals - np.median(residuals, axis=0), _robust(residuals) ** 0.5
+    residuals, weights = residuals - np.median(residuals, axis=0), robust_weights(residuals) ** 0.5
     jacobian = ((jacobian - jacobian.mean(axis=0)) * weights[:, None, None]).reshape(-1, x.shape[1])
     ridge = worth * _widths(old.root) ** 2
     error = jacobian.T @ (residuals * weights[:, None]).ravel() + ridge * (sketch.bend - old.bend)

@@ -21,6 +21,7 @@ from nobias_ppl.tracks.camera.sampler.reference import Reference, pick
 from nobias_ppl.tracks.camera.sampler.search import Findings, search
 from nobias_ppl.tracks.camera.sampler.sketch import Sketch
 from nobias_ppl.tracks.camera.sampler.target import Target
+from nobias_ppl.tracks.camera.sampler.tilt import Tilt
 from nobias_ppl.tracks.camera.sampler.variables import Block
 from nobias_ppl.tracks.camera.sampler.weighing import Weighing
 from nobias_ppl.tracks.hdp.block import parameters
@@ -105,6 +106,7 @@ class CameraStep(TrackStep):
         proposal, pace = Weighing(self.target, found, rng).run(self.target_accept)
         return {
             "members": proposal.members,
+            "tilt": proposal.tilt,
             "reference": found.reference,
             "pace": pace,
             **dict.fromkeys(("grown", "heavy", "trajectories"), 0),
@@ -119,7 +121,8 @@ class CameraStep(TrackStep):
         if self._built is None or self._built[0] is not stored:
             members = [Member(Sketch(*sketch), *rest) for sketch, *rest in stored]
             reference = Reference(*self.memory["reference"])
-            self._built = stored, Proposal(self.target, reference, members)
+            tilt = Tilt(*self.memory["tilt"])
+            self._built = stored, Proposal(self.target, reference, members, tilt)
         return self._built[1]
 
     @np.errstate(all="ignore")

@@ -17,10 +17,11 @@ from nobias_ppl.tracks.camera.sampler.reference import Reference
 from nobias_ppl.tracks.camera.sampler.search import Findings, plausible
 from nobias_ppl.tracks.camera.sampler.sketch import Sketch, inherit, normal_sketch
 from nobias_ppl.tracks.camera.sampler.target import State, Target
+from nobias_ppl.tracks.camera.sampler.tilt import Family, Tilt, fit_tilt
 
-_FIRST_GRADIENTS, _POINTS, _GRADIENTS, _EACH = 32, 380, 70, 14
+_FIRST_GRADIENTS, _POINTS, _GRADIENTS, _EACH = 32, 240, 120, 14
 """For a leader, twice. In each round: points to weigh, gradients, and more for each member."""
-_ENOUGH = (0.6, 0.5, 0.42, 0.35, 0.3, 0.25, 0)
+_ENOUGH = (0.66, 0.56, 0.48, 0.41, 0.36, 0.3, 0)
 """For each round, the rate of acceptance that makes it the last."""
 _MOST_GROWTH = 2
 _POOR = 0.12
@@ -59,7 +60,7 @@ class Weighing(Fitter):
             choices = np.full(len(state.choices), -1), reference.log_options
             log_mass = peaks[0].log_evidence + _LOG_ELSEWHERE
             members.append(Member(sketch, rows, np.arange(n), 1.0, *choices, log_mass))
-        super().__init__(Proposal(target, reference, members), _LAPLACE_WORTH, rng)
+        super().__init__(Proposal(target, reference, members, Tilt.flat()), _LAPLACE_WORTH, rng)
         self.leaders: list[int] = []
         for index, peak in enumerate(peaks):
             distance = min((self._distance(index, other) for other in self.leaders), default=np.inf)
@@ -100,6 +101,17 @@ class Weighing(Fitter):
             members.append(member._replace(sketch=sketch, log_mass=log_masses[index]))
         self.proposal = self.proposal.with_members(members)
 
+    def _tilt(self) -> None:
+        old, families = self.proposal, []
+        for n in sorted({len(member.slots) for member in old.members}):
+            own = {i: member for i, member in enumerate(old.members) if len(member.slots) == n}
+            sketches, active = [x.sketch for x in own.values()], [x.active for x in own.values()]
+            families.append(
+                Family(list(own), sketches, np.array(active), [self.seen[i] for i in own])
+            )
+        tilt = fit_tilt(families, len(old.members), self.rng)
+        self.proposal = Proposal(old.target, old.reference, old.members, tilt)
+
     def run(self, target_accept: float) -> tuple[Proposal, Pace]:
         """Weigh, refit and grow the proposal, until no point has an outlying weight."""
         target, rng = self.proposal.target, self.rng
@@ -114,15 +126,13 @@ class Weighing(Fitter):
             rates.append(_acceptance(logs))
             # No point is drawn twice, so that none can rule a fit.
             order = np.argsort(-logs - rng.gumbel(size=len(logs)))
-            wanted = min(
-                _GRADIENTS + _EACH * effort / np.exp(2 * proposal.log_weights).sum(), size / 2
-            )
+            wanted = min(_GRADIENTS + _EACH * effort / np.exp(2 * proposal.log_weights).sum(), size)
             for rank, index in enumerate(order[: int(wanted * (1 - rates[-1]))]):
                 point = points[index]
                 if rank < 20 and (target.reads_others or cheap or rates[-1] < _POOR):
                     point, acceptance, *_ = hamiltonian(proposal, point, pace.step_size, rng)
                     pace = pace.tuned(acceptance - target_accept)
-                self.show(point, *proposal.explain(point, rng)[:2])
+                self.show(*proposal.explain(point, rng)[:2])
             new = size * np.exp(proposal.log_weights)
             old = [member.log_mass for member in proposal.members] + np.log(drawn)
             masses = np.logaddexp(old, _log_masses(proposal, points, size) + np.log(new))
@@ -131,6 +141,7 @@ class Weighing(Fitter):
                 point = self.proposal.weigh(points[index].state)
                 if point and point.log_weight > self.proposal.log_mass + np.log(_OUTLIER):
                     self.grow(point)
+            self._tilt()
             grown = len(self.guesses) - len(drawn)
             drawn = np.append(0.7 * (drawn + new), [2 * _LAPLACE_WORTH] * grown)
             if not grown and rates[-1] > _ENOUGH[turn]:
@@ -150,7 +161,7 @@ class Weighing(Fitter):
         (values, entries), logs = proposal.target.unused(like.n), []
         for _ in range(10):
             x, choices = like.x.copy(), like.choices.copy()
-            drawn = proposal.draw(0, None, self.rng)
+            drawn = proposal.draw(0, proposal.untilted(self.rng), None, self.rng)
             x[values], choices[entries] = drawn.x[values], drawn.choices[entries]
             point = proposal.weigh(State(like.slots, choices, x))
             logs.append(point.log_weight if point else -np.inf)
