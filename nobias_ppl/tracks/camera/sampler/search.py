@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -108,6 +109,7 @@ class _Search:
         self.modes: list[_Mode] = []
         self._last_tried: dict[Label, int] = {}
         self._changes: dict[Label, _Change] = {}
+        self._highest: dict[int, _Mode] = {}
         self._turns = count()
 
     def attempt(self, state: State, must_reach: float = -np.inf) -> _Mode | None:
@@ -116,7 +118,8 @@ class _Search:
         if (peak := climb(self.target, self.reference, state, must_reach - relief)) is None:
             return None
         mode = _Mode(peak, peak.log_evidence + relief)
-        known = [other.peak for other in self.modes]
+        known, n = [other.peak for other in self.modes], peak.state.n
+        self._highest[n] = max(self._highest.get(n, mode), mode, key=attrgetter("log_evidence"))
         if mode.log_evidence >= must_reach and not _is_known(self.target, peak, known):
             self.modes.append(mode)
             self.modes.sort(key=lambda mode: -mode.log_evidence)
@@ -153,9 +156,10 @@ class _Search:
         return bool(known and known.gain < -_KEEP), self._last_tried.get(label, -1)
 
     def _name(self, label: Label, n: int) -> Label:
-        """A switch is the same change at any count."""
+        """A switch is the same change at any count, unless fewer states may need it more."""
         shared = label[0] == "choose" and label[1] not in self.target.choice_columns
-        return label if shared else (n, *label)
+        fewer = bool(self.modes) and n < self.modes[0].peak.state.n
+        return label if shared and not fewer else (n, *label)
 
     def _try(self, mode: _Mode, label: Label, must_reach: float) -> None:
         target, here, state = self.target, mode.log_evidence, mode.peak.state
@@ -199,6 +203,7 @@ class _Search:
             if self.modes[0].peak.state.n >= best.n:
                 break
         self._spare_choices(self.modes[0])
+        self._simplify_larger(self.modes[0])
         self.explore()
         self._shake()
         self._extend()
@@ -216,6 +221,20 @@ class _Search:
                 continue
             if plain := self.attempt(starts[label](), mode.log_evidence - 2 * _SAME_GROUND):
                 self._grow(plain, mode.log_evidence - _KEEP)
+
+    def _simplify_larger(self, best: _Mode) -> None:
+        """One more state may win only once it is rid of a choice that it has made needless."""
+        target, larger = self.target, self._highest.get(best.peak.state.n + 1)
+        if not (
+            larger := larger
+            and self.attempt(larger.peak.state, best.log_evidence - 2 * _KEEP_COUNT)
+        ):
+            return
+        state, usual = larger.peak.state, self.reference.log_options.argmax(axis=1)
+        for entry in (e for e in target.used(state.n)[1].tolist() if state.choices[e] != usual[e]):
+            plain = target.evaluate(state.chosen(entry, usual[entry]))
+            if plain.log_density > state.log_density - _SAME_GROUND:
+                self.attempt(plain, best.log_evidence - _KEEP_COUNT)
 
     def _shake(self) -> None:
         """A state that the data hold loosely often has a second mode, along its ridge."""
