@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+# The workers already fill the cores, and BLAS threads that wait for one another cost up to tenfold.
+os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 gc.set_threshold(200_000)  # as the command does, or each compilation scans millions of objects
 
 

@@ -23,6 +23,8 @@ FORBIDDEN = [
     (r"tracks\.camera", r"tracks\.paper"),
     (r"tracks\.paper", r"tracks\.camera"),
     (r"tracks\.report", r"tracks\.conditions"),
+    (r"tracks\.(hdp|vectors|readers)", r"tracks\.(states|stepping|camera|paper|report|conditions)"),
+    (r"tracks\.(states|stepping|camera|paper)", r"tracks\.(report|conditions|residence)"),
 ]
 PRIVATE = {
     "nobias_ppl.inference.pymc_internals": (

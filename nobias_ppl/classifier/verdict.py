@@ -9,6 +9,7 @@ from nobias_ppl.classifier.pooling import ANOMALOUS_LEVEL, FEWEST_STEPS, decide
 
 _APPARENT = "Its D is an apparent one that depends on the lag."
 _KINDS = ("brownian", "fractional", "confined", "directed")
+"""The kinds of a fit that the network has a counterpart of."""
 
 
 def verdict(

@@ -32,7 +32,6 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--motion",
         nargs="+",
-        choices=("brownian", "fractional", "confined", "directed"),
         metavar="KIND",
         help="the kinds of motion that a state may have: brownian, fractional, confined or "
         "directed (default: all)",

@@ -14,9 +14,10 @@ from nobias_ppl.errors import InputError
 from nobias_ppl.inference.readable_result import readable
 from nobias_ppl.inference.sampling import sample
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.hdp.track_step import MOST_PANELS, TrackStep
+from nobias_ppl.tracks.motion import SHAPES
 from nobias_ppl.tracks.states.focal import check_focal_depth, with_corrected_occupancy
 from nobias_ppl.tracks.states.quantities import SLOW_BELOW, check_slow_below
+from nobias_ppl.tracks.stepping.track_step import MOST_PANELS, TrackStep
 
 if TYPE_CHECKING:
     from nobias_ppl.tracks.camera.model import FocalDepth, NamedState
@@ -186,7 +187,7 @@ def _for_plotting(states: xr.Dataset) -> xr.Dataset:
     wanted = {name: states[name] for name in _PLOTTED if name in states and name not in lone}
     if "apparent_D" in wanted and wanted["apparent_D"].equals(wanted["D"]):
         del wanted["apparent_D"]
-    for name in (name for name in ("K", "exponent", "radius", "speed") if name in states):
+    for name in (name for name in ("K", *SHAPES) if name in states):
         # Only some states have these, so each lies along a dimension of its own.
         wanted[name] = states[name].dropna("state").rename(state=f"{name}_state")
     kept: dict[str, xr.DataArray] = {}

@@ -61,33 +61,116 @@ def _corral_modes(dims: int) -> list[tuple[float, float]]:
     return list(zip([*weights.tolist(), float(rest)], [*rates.tolist(), float(last)], strict=True))
 
 
+class Shape(NamedTuple):
+    """The parameter that a kind has beside D. Its prior is on a quantity without a unit.
+
+    Attributes:
+        name: its field of ``Motion``, and ``high`` the most that it can be.
+        variable: the default model's name for the quantity.
+        centre, sd: of the normal prior on its logarithm, or on its log-odds if ``high`` is finite.
+        unit: from D and the frame interval, the parameter's value where the quantity is 1.
+        power: the parameter goes as this power of the quantity.
+        brief, full: the report's words for the state, and for its parameters. They are templates
+            of ``value``, which is the parameter times ``scale``, and of the state's ``D`` or ``K``.
+    """
+
+    name: str
+    high: float
+    variable: str
+    centre: float
+    sd: float
+    unit: Callable[[Any, Any], Any]
+    power: float
+    brief: str
+    full: str
+    scale: float = 1.0
+
+
 class Kind(NamedTuple):
     """A kind of motion.
 
     Attributes:
+        title: its name in a sentence.
+        odds: its prior weight.
         msd: its curve, or None if a modeler supplies one.
         modes: the decaying modes by which the filter follows the correlation of its steps. Each
             decays in a frame by a multiple of the curve's own rate, plus a fixed rate.
-        parameter: the field of ``Motion`` that it has beside D.
+        has_inner_D: its D is that of a diffusion within the motion, and not the apparent one.
     """
 
     name: str
+    title: str
+    odds: float
     msd: Callable[[Any, Motion, float, int], Any] | None
     modes: tuple[tuple[float, float], ...]
-    parameter: str | None
+    shape: Shape | None = None
+    has_inner_D: bool = False
 
 
-_ADAPTIVE = ((5.0, 0.0), (1.0, 0.0), (0.2, 0.0))
-KINDS = (
-    Kind("brownian", brownian, (), None),
-    Kind("fractional", fractional, ((0.0, 0.7), (0.0, 0.11), (0.0, 0.008)), "exponent"),
-    Kind("confined", confined, _ADAPTIVE, "radius"),
-    Kind("directed", directed, ((0.0, 0.0),), "speed"),
-    Kind("custom", None, _ADAPTIVE, None),
+_EXPONENT = Shape(
+    "exponent",
+    high=2.0,
+    variable="exponent_logit",
+    centre=0.0,
+    sd=1.1,
+    unit=lambda D, interval: 2,
+    power=1,
+    brief="{regime}diffusive, α = {value}",
+    full="α = {value}, K = {K} µm²/s^α",
 )
+_RADIUS = Shape(
+    "radius",
+    high=np.inf,
+    variable="crossing_frames",
+    centre=np.log(8),
+    sd=1.0,
+    unit=lambda D, interval: (D * interval) ** 0.5,
+    power=0.5,
+    brief="confined to {value} nm",
+    full="radius {value} nm, diffusion within it {D} µm²/s",
+    scale=1000,
+)
+_SPEED = Shape(
+    "speed",
+    high=np.inf,
+    variable="run_steps",
+    centre=np.log(1.2),
+    sd=0.9,
+    unit=lambda D, interval: (2 * D / interval) ** 0.5,
+    power=1,
+    brief="moving at {value} µm/s",
+    full="speed {value} µm/s, diffusion along the way {D} µm²/s",
+)
+_ADAPTIVE, _POWER_LAW = (
+    ((5.0, 0.0), (1.0, 0.0), (0.2, 0.0)),
+    ((0.0, 0.7), (0.0, 0.11), (0.0, 0.008)),
+)
+KINDS = (
+    Kind("brownian", "Brownian", 6, brownian, ()),
+    Kind("fractional", "fractional Brownian", 1, fractional, _POWER_LAW, _EXPONENT),
+    Kind("confined", "confined", 1, confined, _ADAPTIVE, _RADIUS, has_inner_D=True),
+    Kind("directed", "directed", 1, directed, ((0.0, 0.0),), _SPEED, has_inner_D=True),
+    Kind("custom", "custom", 0, None, _ADAPTIVE),
+)
+"""Priors, summaries, batches and reports all follow this table."""
+KIND_NAMED = {kind.name: kind for kind in KINDS}
+SHAPES = {kind.shape.name: kind.shape for kind in KINDS if kind.shape}
 CUSTOM = len(KINDS) - 1
 MOTIONS = tuple(kind.name for kind in KINDS[:CUSTOM])
 """The built-in kinds. A kind's place here is its number in a model."""
+
+
+@cache
+def blur_rule(lag: int) -> list[tuple[float, float]]:
+    """Offsets u and weights for ∫ (1 - |u|) m(|lag + u e|) du, the mean MSD between exposures."""
+    if lag == 0:  # With u = v², since a curve may rise like a root from zero.
+        nodes, weights = np.polynomial.legendre.leggauss(4)
+        roots = (nodes + 1) / 2
+        weights = 2 * weights * roots * (1 - roots**2)
+        return list(zip((roots**2).tolist(), weights.tolist(), strict=True))
+    # Gauss's rule for the weight 1 - u on each side, and further out for the whole triangle.
+    sides = [(0.4 + s * 6**0.5 / 10, 0.25 - s * 6**0.5 / 36) for s in (1, -1)]
+    return [(sign * u, w) for u, w in (sides if lag == 1 else [(6**-0.5, 0.5)]) for sign in (1, -1)]
 
 
 def chance_in_slab(depth: Any, variance: Any) -> Any:

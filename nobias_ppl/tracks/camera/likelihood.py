@@ -22,7 +22,7 @@ from nobias_ppl.tracks.camera.track_ends import TrackEnds
 from nobias_ppl.tracks.data import Tracks
 from nobias_ppl.tracks.hdp.block import is_a, parameters
 from nobias_ppl.tracks.hdp.distributions import InitialStatesRV, StateWeightsRV, StickyTransitionsRV
-from nobias_ppl.tracks.hdp.track_likelihood import TrackLikelihood, TrackRV
+from nobias_ppl.tracks.likelihood import TrackLikelihood, TrackRV
 from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.motion import CUSTOM, LONGEST_LAG, reported_lags
 

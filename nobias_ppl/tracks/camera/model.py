@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.special import logit
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.camera.likelihood import CameraTracks
@@ -15,14 +16,12 @@ from nobias_ppl.tracks.data import AXES, Tracks
 from nobias_ppl.tracks.hdp.distributions import InitialStates, StateWeights, StickyTransitions
 from nobias_ppl.tracks.hdp.state_count import StateCount
 from nobias_ppl.tracks.links import Links
-from nobias_ppl.tracks.motion import KINDS, MOTIONS
+from nobias_ppl.tracks.motion import KIND_NAMED, MOTIONS, Shape
 
 FocalDepth = float | Literal["none"] | None
 NamedState = Mapping[str, Any]
 
-_KIND_ODDS = {"brownian": 6, "fractional": 1, "confined": 1, "directed": 1}
 _GAIN_PER_LINK, _CROSSOVER = 1e-3, 10_000
-_CROSSING_FRAMES, _RUN_STEPS = 8.0, 1.2
 _ERRORS = ("localization_error", "localization_error_z")
 _IMMOBILE = 7.0
 """How far the log D of an immobile state is below the typical one."""
@@ -107,44 +106,38 @@ def _free_states(
     # One state in ten does not move at all, so that pure noise needs no corral to explain it.
     either = pm.LogNormal.dist(log_typical - np.array([0, _IMMOBILE]), [2.5, 2])
     D = pm.Mixture("D", [0.9, 0.1], either, dims=("slot", "axis")[: 1 + anisotropic])
-    odds = np.array([_KIND_ODDS[name] * (name in allowed) for name in MOTIONS])
+    odds = np.array([KIND_NAMED[name].odds * (name in allowed) for name in MOTIONS])
     kind = (
         pm.Categorical("kind", odds / odds.sum(), dims="slot")
         if len(allowed) > 1
         else odds.argmax()
     )
-    centres = {
-        "fractional": 0.0,
-        "confined": np.log(_CROSSING_FRAMES),
-        "directed": np.log(_RUN_STEPS),
-    }
-    shapes = _shapes(D, interval, {name: centres[name] for name in allowed if name in centres})
-    return {"initial": initial, "transition": transition, "D": D, "kind": kind, **shapes}
+    shapes = (KIND_NAMED[name].shape for name in allowed)
+    priors = _shapes(D, interval, {shape: shape.centre for shape in shapes if shape})
+    return {"initial": initial, "transition": transition, "D": D, "kind": kind, **priors}
 
 
-def _shapes(D: Any, interval: Any, centres: dict[str, Any]) -> dict[str, Any]:
-    """The parameter of each kind in ``centres``, through a quantity that has no unit."""
-    mean_D, shapes = D.mean(axis=1) if D.ndim == 2 else D, {}
-    if "fractional" in centres:
-        logit = pm.Normal("exponent_logit", centres["fractional"], 1.1, dims="slot")
-        shapes["exponent"] = 2 * pt.sigmoid(logit)
-    if "confined" in centres:
-        frames = pm.LogNormal("crossing_frames", centres["confined"], 1.0, dims="slot")
-        shapes["radius"] = pt.sqrt(mean_D * interval * frames)
-    if "directed" in centres:
-        steps = pm.LogNormal("run_steps", centres["directed"], 0.9, dims="slot")
-        shapes["speed"] = steps * pt.sqrt(2 * mean_D / interval)
-        shapes["speed_spread"] = pm.LogNormal("speed_spread", np.log(0.2), 0.9)
-    return shapes
+def _shapes(D: Any, interval: Any, centres: dict[Shape, Any]) -> dict[str, Any]:
+    """The parameter of each shape, under a prior with this centre."""
+    mean_D, parts = D.mean(axis=1) if D.ndim == 2 else D, {}
+    for shape, centre in centres.items():
+        if shape.high < np.inf:
+            quantity = pt.sigmoid(pm.Normal(shape.variable, centre, shape.sd, dims="slot"))
+        else:
+            quantity = pm.LogNormal(shape.variable, centre, shape.sd, dims="slot")
+        parts[shape.name] = shape.unit(mean_D, interval) * quantity**shape.power
+    if "speed" in parts:
+        parts["speed_spread"] = pm.LogNormal("speed_spread", np.log(0.2), 0.9)
+    return parts
 
 
 def _named_states(
     states: Sequence[NamedState], tracks: Tracks, anisotropic: bool
 ) -> dict[str, Any]:
-    kinds = [MOTIONS.index(_allowed(state.get("motion", "brownian"))[0]) for state in states]
-    for state, kind in zip(states, kinds, strict=True):
-        for name in filter(None, ("D", KINDS[kind].parameter)):
-            if not 0 < state.get(name, 0) < (2 if name == "exponent" else np.inf):
+    names = [_allowed(state.get("motion", "brownian"))[0] for state in states]
+    for state, shape in zip(states, (KIND_NAMED[name].shape for name in names), strict=True):
+        for name, high in {"D": np.inf, **({shape.name: shape.high} if shape else {})}.items():
+            if not 0 < state.get(name, 0) < high:
                 raise InputError(f"the state {dict(state)} needs a usable, positive {name}.")
 
     def column(name: str, default: float) -> np.ndarray:
@@ -155,19 +148,15 @@ def _named_states(
     log_D = pm.Data("log_typical_D", np.log(centre), dims="slot")[by_axis]
     width = pm.Data("log_D_sd", column("log_D_sd", 1.0), dims="slot")[by_axis]
     D = pm.LogNormal("D", log_D, width, dims=("slot", "axis")[: 1 + anisotropic])
-    logs = {
-        "fractional": -np.log(2 / column("exponent", 1) - 1),
-        "confined": np.log(column("radius", 1) ** 2 / (centre * frame)),
-        "directed": np.log(column("speed", 1) * np.sqrt(frame / (2 * centre))),
-    }
-    centres = {
-        name: pm.Data(
-            f"typical_{name}", np.where(np.equal(kinds, index), logs[name], 0), dims="slot"
-        )
-        for index, name in enumerate(MOTIONS)
-        if index and index in kinds
-    }
-    parts = {"D": D, "kind": np.array(kinds), **_shapes(D, _interval(tracks), centres)}
+    centres = {}
+    for name in (name for name in MOTIONS if name in names):
+        if shape := KIND_NAMED[name].shape:
+            quantity = (column(shape.name, 1) / shape.unit(centre, frame)) ** (1 / shape.power)
+            logs = logit(quantity) if shape.high < np.inf else np.log(quantity)
+            own = np.where(np.equal(names, name), logs, 0)
+            centres[shape] = pm.Data(f"typical_{name}", own, dims="slot")
+    kinds = np.array([MOTIONS.index(name) for name in names])
+    parts = {"D": D, "kind": kinds, **_shapes(D, _interval(tracks), centres)}
     if n == 1:
         return parts | {"initial": np.ones(1), "transition": np.ones((1, 1))}
     return parts | {

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nobias_ppl.tracks.motion import SHAPES
+
 Camera = dict[str, np.ndarray]
 """A value for each parameter, in µm and seconds."""
 
@@ -27,9 +29,8 @@ PARAMETERS = {
     "transition": Parameter(SLOT_DIMS, high=1 + 1e-9),
     "kind": Parameter(("slot",)),
     "D": Parameter(("slot", "axis")),
-    "exponent": Parameter(("slot",), default=1.0, high=2.0),
-    "radius": Parameter(("slot",), default=1.0),
-    "speed": Parameter(("slot",), low=-np.inf),
+    **{name: Parameter(("slot",), 1.0, high=shape.high) for name, shape in SHAPES.items()},
+    "speed": Parameter(("slot",), low=-np.inf),  # A model may give it a sign, which is not read.
     "speed_spread": Parameter((), default=1e3),
     "msd": Parameter(("slot", "node")),
     "spread": Parameter(("slot",)),

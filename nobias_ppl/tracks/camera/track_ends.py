@@ -31,7 +31,7 @@ class TrackEnds(NamedTuple):
         """Whether most tracks are seen to end. Those of one fixed length are not."""
         return bool(self.closes.sum() >= max(FEWEST_ENDS, self.opens.sum() / 2))
 
-    def fates(self, links: Links) -> np.ndarray:
+    def end_marks(self, links: Links) -> np.ndarray:
         """(links,) 1 / each link's place in its track, which is negative if the track goes on.
 
         It is 0 where the track could not have been seen to end, and at a cut between pieces.

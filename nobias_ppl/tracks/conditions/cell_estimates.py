@@ -37,8 +37,11 @@ _LEAST_ERROR = 1e-3
 _LEAST_SHARE = 1e-3
 """Added to every share, so that none has infinite log-odds, and all that are nil are alike."""
 _FEWEST_BOUND = 0.005
-_SHAPES = {kind.name: (kind.parameter, "inner_D") for kind in KINDS if kind.parameter}
-_SHAPES["fractional"] = ("K", "exponent")
+_SHAPES = {
+    kind.name: (kind.shape.name, "inner_D") if kind.has_inner_D else ("K", kind.shape.name)
+    for kind in KINDS
+    if kind.shape
+}
 
 
 def with_defaults(states: Sequence[State]) -> list[dict[str, Any]]:

@@ -84,8 +84,8 @@ class _Cell:
         for k in np.argsort(peak.state.slots):
             kind = KINDS[int(camera["kind"][0, k])]
             named = {"motion": kind.name, "D": max(float(camera["D"][0, k].mean()), least)}
-            if kind.parameter:
-                named[kind.parameter] = abs(float(camera[kind.parameter][0, k]))
+            if kind.shape:
+                named[kind.shape.name] = abs(float(camera[kind.shape.name][0, k]))
             size = float(np.log(max(speeds[k], least)))
             motions.append(Motion(named, size, bool(speeds[k] < least), interval))
         return Mode(peak.log_evidence, motions, self.point(peak))

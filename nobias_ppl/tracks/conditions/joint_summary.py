@@ -17,8 +17,9 @@ from nobias_ppl.tracks.conditions.effects import (
 )
 from nobias_ppl.tracks.conditions.joint_design import Design
 from nobias_ppl.tracks.conditions.shared_states import Settled
+from nobias_ppl.tracks.motion import SHAPES
 
-_SHAPES = ("K", "exponent", "radius", "speed")
+_SHAPES = ("K", *SHAPES)
 
 
 def joint_summary(

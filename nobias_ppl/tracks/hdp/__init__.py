@@ -1,1 +1,1 @@
-"""What both track models share: the sticky HDP prior, and the bases of likelihoods and steps."""
+"""The sticky HDP prior of both track models."""

@@ -12,7 +12,7 @@ from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.ops import KernelOp, as_float
 from nobias_ppl.inference.pymc_internals import register_logp
 from nobias_ppl.tracks.data import Tracks
-from nobias_ppl.tracks.hdp.track_likelihood import TrackLikelihood, TrackRV
+from nobias_ppl.tracks.likelihood import TrackLikelihood, TrackRV
 from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.paper.emission_priors import log_determinant
 from nobias_ppl.tracks.paper.kernels import hmm_reference

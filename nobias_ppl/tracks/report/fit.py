@@ -9,6 +9,7 @@ from nobias_ppl.page.chain_plots import chain_plots
 from nobias_ppl.page.content import Content, Plot, Section, Table, estimate, number
 from nobias_ppl.page.convergence import unsettled
 from nobias_ppl.tracks.data import Tracks
+from nobias_ppl.tracks.motion import KIND_NAMED
 from nobias_ppl.tracks.report import brownian_checks, check_plots, headline, state_plots, wording
 from nobias_ppl.tracks.report.methods import methods
 from nobias_ppl.tracks.report.predictive import Steps, step_law
@@ -139,7 +140,7 @@ def _axis_table(states: list[Summary]) -> Table:
         [str(k), *(wording.coefficient(s, name) for name in names)] for k, s in enumerate(states)
     ]
     header = ["State", *(f"D along {name[-1]} (µm²/s)" for name in names)]
-    inner = any(state.get("motion") in ("confined", "directed") for state in states)
+    inner = any(KIND_NAMED[state.get("motion", "brownian")].has_inner_D for state in states)
     caption = "In a confined or directed state, these are of the diffusion within it." * inner
     return Table(header, rows if len(names) > 1 else [], caption, swatches=True)
 

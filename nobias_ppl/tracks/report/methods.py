@@ -7,16 +7,10 @@ import numpy as np
 
 from nobias_ppl.page.content import number
 from nobias_ppl.page.convergence import unsettled
+from nobias_ppl.tracks.motion import KINDS, MOTIONS
 from nobias_ppl.tracks.report.headline import limit_of
 from nobias_ppl.tracks.report.predictive import Steps
 from nobias_ppl.tracks.report.wording import listed
-
-_MOTIONS = {
-    "brownian": "Brownian",
-    "fractional": "fractional Brownian",
-    "confined": "confined",
-    "directed": "directed",
-}
 
 
 def methods(summary: dict[str, Any], steps: Steps, attrs: Mapping[Any, Any]) -> str:
@@ -129,8 +123,8 @@ def _camera(summary: dict[str, Any], steps: Steps) -> list[str]:
 
 
 def _physics(summary: dict[str, Any]) -> list[str]:
-    allowed = np.ravel(summary["settings"].get("motion") or list(_MOTIONS)).tolist()
-    words = [words for name, words in _MOTIONS.items() if name in allowed]
+    allowed = np.ravel(summary["settings"].get("motion") or MOTIONS).tolist()
+    words = [kind.title for kind in KINDS if kind.name in allowed]
     kinds = f"{'inferred' if len(words) > 1 else 'taken'} to be {listed(words, 'or')}"
     sentences = [
         f"Each state's motion was {kinds}.",

@@ -1,10 +1,11 @@
 """A state's numbers in the field's words, for the reports of a fit and of a batch."""
 
 from collections.abc import Iterable, Mapping
+from math import inf
 from typing import Any
 
 from nobias_ppl.page.content import Highlight, estimate, number
-from nobias_ppl.tracks.motion import LONGEST_LAG
+from nobias_ppl.tracks.motion import KIND_NAMED, LONGEST_LAG
 
 type State = Mapping[str, Any]
 type Estimate = Mapping[str, Any]
@@ -48,15 +49,11 @@ def motion_words(state: State, noise: float | None = None) -> str:
         return "immobile"
     if len(kinds := likely_kinds(state)) > 1:
         return f"uncertain: {listed(kinds, 'or')}"
-    match state.get("motion"):
-        case "confined":
-            return f"confined to {number(1000 * state['radius']['mean'], 2)} nm"
-        case "directed":
-            return f"moving at {number(state['speed']['mean'], 2)} µm/s"
-        case "fractional":
-            exponent = state["exponent"]["mean"]
-            return f"{'sub' if exponent < 1 else 'super'}diffusive, α = {exponent:.2f}"
-    return next(iter(kinds))
+    if not (shape := KIND_NAMED[state.get("motion", "brownian")].shape):
+        return next(iter(kinds))
+    value = shape.scale * state[shape.name]["mean"]
+    text = f"{value:.2f}" if shape.high < inf else number(value, 2)
+    return shape.brief.format(value=text, regime="sub" if value < 1 else "super")
 
 
 def state_name(index: int, state: State, noise: float | None = None) -> str:
@@ -70,16 +67,10 @@ def state_name(index: int, state: State, noise: float | None = None) -> str:
 
 
 def motion_parameters(state: State) -> str:
-    match state["motion"]:
-        case "confined":
-            radius = estimate(state["radius"], 1000)
-            return f"radius {radius} nm, diffusion within it {estimate(state['D'])} µm²/s"
-        case "directed":
-            speed = estimate(state["speed"])
-            return f"speed {speed} µm/s, diffusion along the way {estimate(state['D'])} µm²/s"
-        case "fractional":
-            return f"α = {estimate(state['exponent'])}, K = {estimate(state['K'])} µm²/s^α"
-    return "–"
+    if not (shape := KIND_NAMED[state["motion"]].shape):
+        return "–"
+    sizes = {name: estimate(state[name]) for name in ("D", "K") if state.get(name)}
+    return shape.full.format(value=estimate(state[shape.name], shape.scale), **sizes)
 
 
 def second_opinion(state: State, noise: float | None = None) -> str | None:
@@ -117,7 +108,7 @@ def dwell_time(state: State) -> str:
 def rate_of_leaving(state: State) -> dict[str, float]:
     """The inverse of the dwell time, per second."""
     ends = {"mean": "mean", "lower": "upper", "upper": "lower"}
-    return {name: 1 / (state["dwell_time"][end] or float("inf")) for name, end in ends.items()}
+    return {name: 1 / (state["dwell_time"][end] or inf) for name, end in ends.items()}
 
 
 def leaving_rate(state: State) -> str:

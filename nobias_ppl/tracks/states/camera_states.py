@@ -11,7 +11,6 @@ from nobias_ppl.tracks.motion import (
     CUSTOM,
     KINDS,
     LONGEST_LAG,
-    MOTIONS,
     Motion,
     chance_in_slab,
     reported_lags,
@@ -186,7 +185,7 @@ def _states(own: Arrays, interval: float, motion: np.ndarray, alike: np.ndarray)
     )
     errors = np.abs(own["localization_error"]) * own["typical_noise"][:, None]
     # Only in a corral or a run is there a second D: that of the diffusion within it.
-    inner = np.isin(motion, [MOTIONS.index("confined"), MOTIONS.index("directed")])
+    inner = np.array([KINDS[index].has_inner_D for index in motion])
     by_state = {
         "D": np.where(inner, D[of_kind], own["apparent"]),
         "apparent_D": own["apparent"],
@@ -202,9 +201,9 @@ def _states(own: Arrays, interval: float, motion: np.ndarray, alike: np.ndarray)
         shape = np.moveaxis(own["D"], 2, 0) / (D + 1e-300)
         by_state |= {f"D_{axis}": by_state["D"] * x for axis, x in zip(AXES, shape, strict=False)}
     for index, kind in enumerate(KINDS):
-        if kind.parameter:
-            by_state[kind.parameter] = np.where(
-                motion == index, np.abs(own[kind.parameter][of_kind]), np.nan
+        if kind.shape:
+            by_state[kind.shape.name] = np.where(
+                motion == index, np.abs(own[kind.shape.name][of_kind]), np.nan
             )
     by_state["K"] = D[of_kind] * interval ** (1 - by_state["exponent"])
     if np.ptp(errors, axis=1).any():

@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.interpolate import CubicSpline
 
 from nobias_ppl.tracks.data import AXES, Tracks
+from nobias_ppl.tracks.motion import blur_rule
 
 Curve = Callable[[np.ndarray], np.ndarray]
 _TEN_FRAMES = np.arange(1.0, 11)
@@ -46,10 +47,13 @@ class FilmedMotion:
 
     def blurred_shape(self, longest: int, exponents: np.ndarray) -> np.ndarray:
         """(longest + 1, exponents) the same at whole frames, between means over the exposure."""
-        nodes, weights = np.polynomial.legendre.leggauss(24)
-        apart = np.concatenate([nodes - 1, nodes + 1]) / 2
-        lags = np.abs(np.arange(longest + 1)[:, None] + apart * self.shutter)
-        mean = np.tile(weights, 2) * (1 - np.abs(apart)) / 2 @ self.shape(lags, exponents)
+        rules = (np.transpose(blur_rule(lag)) for lag in range(longest + 1))
+        mean = np.array(
+            [
+                w @ self.shape(abs(lag + u * self.shutter), exponents)
+                for lag, (u, w) in enumerate(rules)
+            ]
+        )
         return mean - mean[0]
 
 

@@ -9,13 +9,14 @@ import xarray as xr
 
 from nobias_ppl.errors import InputError
 from nobias_ppl.tracks.data import AXES, Tracks
+from nobias_ppl.tracks.motion import SHAPES
 from nobias_ppl.tracks.states import caveats, quantities
 from nobias_ppl.tracks.states.draws import find_states, state_draws
 from nobias_ppl.tracks.states.fit_verdict import fit_verdict
 
 _PER_STATE = (
     *("D", "D_x", "D_y", "D_z", "occupancy", "dwell_time", "step_correlation"),
-    *("occupancy_corrected", "K", "exponent", "radius", "speed", "spread", "apparent_D"),
+    *("occupancy_corrected", "K", *SHAPES, "spread", "apparent_D"),
     *("state_localization_error", "exponent_spread", "apparent_lag", "slow_part"),
 )
 _SHARED = (

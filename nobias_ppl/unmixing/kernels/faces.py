@@ -18,7 +18,7 @@ _vectorised = kernel(fastmath={"reassoc", "contract"})
 
 
 @_vectorised
-def _drift(
+def _glide(
     walls: np.ndarray,
     room: np.ndarray,
     means: np.ndarray,
@@ -67,7 +67,7 @@ def _fly(
     """Leapfrog steps. The walls' repulsion is softened, as its pole would wreck them."""
     work, softening = np.empty(len(room)), step * (len(means) + 1)
     for leap in range(_LEAPS + 1):
-        if leap and not _drift(walls, room, means, velocity, step, work):
+        if leap and not _glide(walls, room, means, velocity, step, work):
             return False
         for i in range(len(room)):
             work[i] = repulsion[i] / (room[i] + softening)

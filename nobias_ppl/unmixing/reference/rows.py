@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
+from nobias_ppl.inference.hamiltonian import leapfrog
 from nobias_ppl.inference.model_graph import ModelFactors, Point, dependants
 from nobias_ppl.inference.pymc_internals import rewrite_pregrad
 
@@ -130,16 +131,20 @@ class Rows:
         `root` (rows, columns, columns) is a factor of the inverse mass matrix, and `step` is
         (rows, 1). Returns the next point, and each row's gain of energy.
         """
-        start = position = self._position(point, knees)
+        start = self._position(point, knees)
         momentum = rng.normal(size=start.shape)
         here, slope = self._density_here(point), self._placed(point, start, knees)[1]
         before = (momentum**2).sum(axis=1) / 2 - here - np.log(slope).sum(axis=1)
+
+        def force(position: np.ndarray) -> np.ndarray:
+            return np.vecmat(self.gradient(point, position, knees), root)
+
+        def fly(position: np.ndarray, momentum: np.ndarray) -> np.ndarray:
+            return position + step * np.matvec(root, momentum)
+
         with np.errstate(all="ignore"):
-            for leap in range(leaps + 1):
-                kick = step if 0 < leap < leaps else step / 2
-                momentum += kick * np.vecmat(self.gradient(point, position, knees), root)
-                if leap < leaps:
-                    position = position + step * np.matvec(root, momentum)
+            position = leapfrog(start, momentum, force(start), force, fly, step, leaps)
+            assert position is not None
             # PyMC would give a whole variable no density for one row that has run away.
             lost = ~(np.abs(position - start).max(axis=1) < 300)
             moved, slope, _ = self._placed(point, np.where(lost[:, None], start, position), knees)

@@ -9,6 +9,7 @@ import xarray as xr
 from pytensor.tensor import TensorVariable
 
 from nobias_ppl.inference.block_step import BlockStep
+from nobias_ppl.inference.hamiltonian import DIVERGENT
 from nobias_ppl.inference.model_graph import Point
 from nobias_ppl.unmixing.reference.rows import Rows, is_by_sample
 from nobias_ppl.unmixing.results.alignment import some_samples
@@ -114,7 +115,7 @@ class ReferenceStep(BlockStep):
             rate = self.tune * 0.5 / np.sqrt(memory["draws"])
             point, gain = self._move(self.rng, point, name, memory[name], rate)
             stats[f"{name}_acceptance"] = np.exp(-np.maximum(gain, 0)).mean()
-            stats["diverging"] |= bool(np.median(gain) > 1000)
+            stats["diverging"] |= bool(np.median(gain) > DIVERGENT)
         return point, [stats]
 
     def _move(

@@ -16,12 +16,14 @@ class Link(NamedTuple):
 
     displacement: tuple[tuple[Number, ...], ...]  # by group, then axis
     noise: tuple[Number, ...]  # by group: its last point's noise variance, relative to σ²
-    fate: Number  # ±1 / its place in the track, if the track ends (+) or could have (-), or else 0
+    end_mark: (
+        Number  # ±1 / its place in the track, if the track ends (+) or could have (-), or else 0
+    )
     crowding: Number  # the log of the relative number of spots around it, or 0 over a gap
 
     def weight_of_end(self, ending: Number) -> Number:
         """The factor on a class whose chance to end is ``ending``."""
-        return 1 + np.greater(self.fate, 0) * (ending - 1)
+        return 1 + np.greater(self.end_mark, 0) * (ending - 1)
 
 
 class Moments(NamedTuple):

@@ -97,7 +97,7 @@ class Coefficients(NamedTuple):
     foreign_variance: Number
     foreign_factor: Number  # 1 / the part of that normal within the search radius
     level_variances: tuple[tuple[Number, Number, Number], ...] | None  # molecule, spot, exponent
-    drift: tuple[Number, Number] | None
+    reversion: tuple[Number, Number] | None
     dimming: Number | None
     crowding: tuple[Number, Number, tuple[Number, ...]] | None  # see ``_crowding``
     zero: Number = 0.0
@@ -439,7 +439,7 @@ def coefficients(
     spreads = zip(camera["spread"], camera["exponent_spread"], strict=True)
     level_variances = tuple((a * a, spot, b * b) for a, b in spreads) if structure.uneven else None
     persistence = camera["error_persistence"]
-    drift = level_variances and (persistence, spot * (1 - persistence * persistence))
+    reversion = level_variances and (persistence, spot * (1 - persistence * persistence))
     found, dimming = [], camera["dimming"] if structure.uneven else None
     for span in recording.spans:
         laws = _laws(camera, memories, recording, e, span)
@@ -460,7 +460,7 @@ def coefficients(
             )
         final = _with_endings(chances, endings) if recording.shortest else tuple(chances)
         own = tuple(_with_run(timings, memory, e, span) for memory, _ in memories)
-        levels = level_variances, drift or None, dimming, crowding
+        levels = level_variances, reversion or None, dimming, crowding
         found.append(Coefficients(laws, final, starts, own, scale * scale, 1 / inside, *levels))
     return found, _log_long_enough(one_frame, recording) if recording.shortest else 0.0
 

@@ -119,9 +119,9 @@ def _enter(
     )
 
 
-def dim(noise: tuple[Number, ...], brevity: Number, dimming: Number) -> Result:
+def dim(noise: tuple[Number, ...], shortness: Number, dimming: Number) -> Result:
     """Dim spots are soon lost, so the points of a short track may be the noisier ones."""
-    factor = np.exp(2 * dimming * brevity)
+    factor = np.exp(2 * dimming * shortness)
     return tuple(factor * relative for relative in noise), ()
 
 
@@ -374,13 +374,18 @@ def _student(
     return density, tail, stretch, Levels(*updated)
 
 
+def _regression(regressors: Any, residuals: Any, precisions: Any) -> tuple[Number, Number]:
+    """The score and the information of a coefficient, from each group's regressor."""
+    parts = list(zip(regressors, residuals, precisions, strict=True))
+    return sum(_dot(x, r) * h for x, r, h in parts), sum(_dot(x, x) * h for x, _, h in parts)
+
+
 def _learn_ratio(
     levels: Levels, groups: Any, residuals: Any, precisions: Any, weight: Number
 ) -> Levels:
     """What the residual's direction says: the filter's gain depends on motion against noise."""
-    parts = list(zip(groups, residuals, precisions, strict=True))
-    score = weight * sum(_dot(carry.slope, r) * h for carry, r, h in parts)
-    information = sum(_dot(carry.slope, carry.slope) * h for carry, _, h in parts)
+    score, information = _regression([carry.slope for carry in groups], residuals, precisions)
+    score = weight * score
     damping = 1 / (1 + information * (levels.molecule.variance + levels.spot.variance))
     return Levels(
         *(
@@ -408,11 +413,9 @@ def _learn_exponent(
     exponent: Level, groups: Any, residuals: Any, precisions: Any, weight: Number
 ) -> Level:
     """A regression of the residual on the trail of earlier steps."""
-    parts = list(zip(groups, residuals, precisions, strict=True))
-    score = weight * sum(_dot(carry.trail, r) * h for carry, r, h in parts)
-    information = sum(_dot(carry.trail, carry.trail) * h for carry, _, h in parts)
+    score, information = _regression([carry.trail for carry in groups], residuals, precisions)
     variance = exponent.variance / (1 + exponent.variance * information)
-    mean = np.maximum(exponent.mean + variance * score, _EXPONENT_RANGE[0])
+    mean = np.maximum(exponent.mean + variance * (weight * score), _EXPONENT_RANGE[0])
     return Level(np.minimum(mean, _EXPONENT_RANGE[1]), variance)
 
 
@@ -510,12 +513,12 @@ def stay(
     chance: Number,
     ending: Number,
     remembered: Level | None,
-    drift: tuple[Number, Number] | None,
+    reversion: tuple[Number, Number] | None,
     priors: tuple[Number, Number, Number] | None,
 ) -> Result:
     """The term in which the molecule stays, collapsed with those that enter into one belief.
 
-    ``drift`` is the correlation of the spot's level from point to point, and its fresh variance.
+    ``reversion`` is the spot level's correlation from point to point, and its fresh variance.
     ``priors`` are the variances of the two levels and of the exponent, before any link.
     """
     exponent = belief.exponent
@@ -596,16 +599,17 @@ def stay(
             memory = _modes(carry, law, index, staying, feeds[index], inverse, mean, scales)
         slopes = (tuple(share * x for x in part) for part in (slope, trail))
         carried.append(Carry._make([mean, variance, noise, *slopes, *memory]))
-    if levels and molecule and drift and entry.spot and exponent and priors:
+    if levels and molecule and reversion and entry.spot and exponent and priors:
         exponent = _mix(exponent, Level(0, priors[2]), share)
         own_mean, own_variance = levels.spot
         spot_mean = share * own_mean + inverse * entry.spot.mean
         second = share * (own_variance + own_mean * own_mean) + inverse * entry.spot.variance
-        spot_variance = np.maximum(second - spot_mean * spot_mean, 0) * drift[0] * drift[0]
+        spot_variance = np.maximum(second - spot_mean * spot_mean, 0) * reversion[0] * reversion[0]
         levels = Levels(
             molecule,
             Level(
-                _bounded(drift[0] * spot_mean), np.minimum(spot_variance + drift[1], _WIDEST_LEVEL)
+                _bounded(reversion[0] * spot_mean),
+                np.minimum(spot_variance + reversion[1], _WIDEST_LEVEL),
             ),
         )
     mass = mass * link.weight_of_end(ending)
@@ -616,7 +620,7 @@ def thin(
     total: Number,
     weight: Number,
     level: Level | None,
-    fate: Number,
+    end_mark: Number,
     ending: Number,
     frailty: Frailty,
 ) -> Result:
@@ -624,10 +628,12 @@ def thin(
 
     The chances of all later terms share one factor, so they and the end still sum to one.
     """
-    shift = frailty.offset + frailty.youth * np.maximum(fate, -fate)
+    shift = frailty.offset + frailty.youth * np.maximum(end_mark, -end_mark)
     odds = np.exp(shift + frailty.level * level.mean if level else shift)
     goes_on = 1 / (1 + ending * (odds - 1))
-    change = np.greater(fate, 0) * (odds * goes_on - 1) + np.greater(0, fate) * (goes_on - 1)
+    change = np.greater(end_mark, 0) * (odds * goes_on - 1) + np.greater(0, end_mark) * (
+        goes_on - 1
+    )
     # A molecule that is seen again is probably one of the slower.
     mean = level and level.mean - level.variance * frailty.level * ending * odds * goes_on
     return (weight * (1 + change), mean, total + weight * change), ()

@@ -11,7 +11,7 @@ import numpy as np
 from nobias_ppl.inference.jit import inline, inner, kernel, leaf
 from nobias_ppl.tracks.camera.kernels import machine_code
 from nobias_ppl.tracks.camera.kernels.wiring import ANYWHERE, FOREIGN, Program
-from nobias_ppl.tracks.hdp import lanes
+from nobias_ppl.tracks.vectors import lanes
 
 _MOST_TRIES = 1000
 DISPLACEMENT = 3
@@ -22,7 +22,7 @@ class Rows(NamedTuple):
     """Links in lanes, as float32 (..., lanes) arrays.
 
     Attributes:
-        data: (rows, channels) the frames spanned or 0, the track's fate, the crowding, the
+        data: (rows, channels) the frames spanned or 0, the end mark, the crowding, the
             displacement, each group's relative noise at the link's end, and 1 / the track's length.
         first_noise: (blocks, groups + 1) those last channels for each piece's first point.
         blocks: block ``b`` is the rows ``blocks[b]:blocks[b + 1]``.
@@ -77,15 +77,15 @@ def _load_row(
     registers[0] = lanes.minimum(data[row, 0], 1)
     for channel in range(1, data.shape[1]):
         registers[channel] = data[row, channel]
-    for pair in range(marks[1] - marks[0]):
-        registers[marks[0] + pair] = factors[row, pair]
+    for pair in range(marks.table - marks.factors):
+        registers[marks.factors + pair] = factors[row, pair]
     if rows.gaps[max(row - 1, 0)] or rows.gaps[row] or rows.gaps[min(row + 1, len(data) - 1)]:
-        _load_table(table, marks[1], registers)
+        _load_table(table, marks.table, registers)
         for s in range(1, len(table)):
             if rows.gaps[row] >> s & 1:
                 here = _has_span(data[row, 0], rows.spans[s])
                 for p in range(table.shape[1]):
-                    at = marks[1] + p
+                    at = marks.table + p
                     registers[at] = registers[at] * (1 - here) + table[s, p] * here
 
 
@@ -95,10 +95,10 @@ def _begin(
 ) -> None:
     marks, groups = program.marks, first_noise.shape[1]
     for group in range(groups):
-        registers[marks[0] - groups + group] = first_noise[block, group]
-    _load_table(table, marks[1], registers)
+        registers[marks.factors - groups + group] = first_noise[block, group]
+    _load_table(table, marks.table, registers)
     _run(axes, program.begin, program.operands, registers)
-    _carry(program.first, marks[2], registers)
+    _carry(program.first, marks.carry, registers)
 
 
 @leaf
@@ -139,7 +139,7 @@ def log_likelihood(
     marks, blocks, n_carried = program.marks, rows.blocks, len(program.first)
     data, first_noise = lanes.from_array(rows.data), lanes.from_array(rows.first_noise)
     factors, weights = lanes.from_array(link_factors), lanes.from_array(piece_weights)
-    registers, adjoints = lanes.zeros((marks[4],)), lanes.zeros((marks[4],))
+    registers, adjoints = lanes.zeros((marks.length,)), lanes.zeros((marks.length,))
     tape = lanes.zeros((blocks[1] if len(slots) else 0, n_carried))
     result = np.empty((len(blocks) - 1, lanes.WIDTH), np.float32)
     shape = (slots[-1] + 1 if len(slots) else 0, len(table), table.shape[1], lanes.WIDTH)
@@ -152,40 +152,40 @@ def log_likelihood(
         total = lanes.full(0)
         for row in range(first, last):
             for c in range(n_carried if len(slots) else 0):
-                tape[row - first, c] = registers[marks[2] + c]
+                tape[row - first, c] = registers[marks.carry + c]
             _load_row(rows, data, factors, row, table, marks, registers)
             _run(axes, program.step, program.operands, registers)
-            total += registers[marks[3]]
-            _carry(program.following, marks[2], registers)
+            total += registers[marks.result]
+            _carry(program.following, marks.carry, registers)
         by_piece[block] = total
         if not len(slots):
             continue
         slot = slots[block]
         for row in range(last - 1, first - 1, -1):
             for c in range(n_carried):
-                registers[marks[2] + c] = tape[row - first, c]
+                registers[marks.carry + c] = tape[row - first, c]
             if row < last - 1:
                 _load_row(rows, data, factors, row, table, marks, registers)
                 _run(axes, program.step, program.operands, registers)
             if rows.gaps[row]:
-                _flush(scores, slot, marks[1], adjoints)
-            _carry_back(program.following, marks[2], adjoints)
-            adjoints[marks[3]] = weights[block]
+                _flush(scores, slot, marks.table, adjoints)
+            _carry_back(program.following, marks.carry, adjoints)
+            adjoints[marks.result] = weights[block]
             _run_back(axes, program.step, program.operands, registers, adjoints)
-            for pair in range(marks[1] - marks[0]):
-                on_factors[row, pair] = adjoints[marks[0] + pair]
-                adjoints[marks[0] + pair] = lanes.full(0)
+            for pair in range(marks.table - marks.factors):
+                on_factors[row, pair] = adjoints[marks.factors + pair]
+                adjoints[marks.factors + pair] = lanes.full(0)
             for s in range(1, len(table) if rows.gaps[row] else 0):
                 if rows.gaps[row] >> s & 1:
                     here = _has_span(data[row, 0], rows.spans[s])
                     for p in range(table.shape[1]):
-                        part = adjoints[marks[1] + p] * here
+                        part = adjoints[marks.table + p] * here
                         scores[slot, s, p] += part
-                        adjoints[marks[1] + p] -= part
-        _load_table(table, marks[1], registers)
-        _carry_back(program.first, marks[2], adjoints)
+                        adjoints[marks.table + p] -= part
+        _load_table(table, marks.table, registers)
+        _carry_back(program.first, marks.carry, adjoints)
         _run_back(axes, program.begin, program.operands, registers, adjoints)
-        _flush(scores, slot, marks[1], adjoints)
+        _flush(scores, slot, marks.table, adjoints)
     return result, by_table, by_factor
 
 
@@ -224,7 +224,7 @@ def labels(
     data, first_noise = lanes.from_array(rows.data), lanes.from_array(rows.first_noise)
     factors = lanes.from_array(link_factors)
     found, classes, states = lanes.from_array(out), len(program.weights), out.shape[1] - 1
-    registers, probed = lanes.zeros((marks[4],)), lanes.zeros((len(terms), _term_fields(rows)))
+    registers, probed = lanes.zeros((marks.length,)), lanes.zeros((len(terms), _term_fields(rows)))
     term_weights = lanes.zeros((blocks[1], len(terms)))
     filtered = lanes.zeros((blocks[1] + 1, classes))
     work, zero = lanes.zeros((4, classes + 2 * states)), lanes.full(0)
@@ -237,11 +237,11 @@ def labels(
         _begin(axes, first_noise, block, program, table, registers)
         for row in range(first, last + 1):
             for c in range(classes):
-                filtered[row - first, c] = _finite(registers[marks[2] + program.weights[c]])
+                filtered[row - first, c] = _finite(registers[marks.carry + program.weights[c]])
             if row < last:
                 _load_row(rows, data, factors, row, table, marks, registers)
                 _probe(axes, program.step, program.operands, registers, probed)
-                _carry(program.following, marks[2], registers)
+                _carry(program.following, marks.carry, registers)
                 for term in range(len(terms)):
                     term_weights[row - first, term] = _finite(probed[term, 0])
         going = zero
@@ -339,7 +339,7 @@ def simulate(
     """
     marks, blocks, terms, dims = program.marks, rows.blocks, program.terms, len(group_of_axis)
     data, first_noise = lanes.from_array(rows.data), lanes.from_array(rows.first_noise)
-    factors, registers = lanes.from_array(link_factors), lanes.zeros((marks[4],))
+    factors, registers = lanes.from_array(link_factors), lanes.zeros((marks.length,))
     fields = np.zeros((len(terms), _term_fields(rows), lanes.WIDTH), np.float32)
     probed, running = lanes.from_array(fields), np.zeros((len(terms) + 1, lanes.WIDTH))
     for block in range(len(blocks) - 1):
@@ -376,4 +376,4 @@ def simulate(
                         break
             _load_row(rows, data, factors, row, table, marks, registers)
             _probe(axes, program.step, program.operands, registers, probed)
-            _carry(program.following, marks[2], registers)
+            _carry(program.following, marks.carry, registers)

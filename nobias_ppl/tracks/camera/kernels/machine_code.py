@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from nobias_ppl.tracks.camera.kernels import tracing as t
 from nobias_ppl.tracks.camera.kernels.wiring import Formula, catalogue
-from nobias_ppl.tracks.hdp.lanes import FLOATS, call_intrinsic, emit_exp, emit_log, fill
+from nobias_ppl.tracks.vectors.lanes import FLOATS, call_intrinsic, emit_exp, emit_log, fill
 
 _FUSE = ("contract",)
 _INDEX = ir.IntType(64)

@@ -8,25 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nobias_ppl.tracks.motion import blur_rule
+
 _LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 _RIDGE = 1e-9
-
-
-def _quadrature() -> dict[int, list[tuple[float, float]]]:
-    """For each lag h, the offsets u and weights of ∫ (1 - |u|) m(|h + u e|) du."""
-    nodes, weights = np.polynomial.legendre.leggauss(4)
-    # With u = v², since a curve may rise like a root from zero.
-    roots = (nodes + 1) / 2
-    near_zero = zip(
-        (roots**2).tolist(), (2 * weights * roots * (1 - roots**2)).tolist(), strict=True
-    )
-    # Gauss's rule for the weight 1 - u on each side, and then for the whole triangle.
-    sides = [(0.4 + s * 6**0.5 / 10, 0.25 - s * 6**0.5 / 36) for s in (1, -1)]
-    rules = {0: list(near_zero), 1: [(sign * u, w) for u, w in sides for sign in (1, -1)]}
-    return rules | {lag: [(6**-0.5, 0.5), (-(6**-0.5), 0.5)] for lag in _LAGS[1:]}
-
-
-QUADRATURE = _quadrature()
+QUADRATURE = {lag: blur_rule(lag) for lag in (0, *_LAGS)}
 NODES = tuple((lag, offset) for lag, rule in QUADRATURE.items() for offset, _ in rule)
 """A curve is needed at each lag + offset × exposure."""
 LEAST_LAG = 1e-30

@@ -27,10 +27,10 @@ from nobias_ppl.tracks.camera.kernels.tracing import leaves, refill
 from nobias_ppl.tracks.camera.kernels.wiring import ANYWHERE, FOREIGN, Program, program
 from nobias_ppl.tracks.camera.parameters import Layout, layout
 from nobias_ppl.tracks.camera.track_ends import TrackEnds
-from nobias_ppl.tracks.hdp.lanes import WIDTH
-from nobias_ppl.tracks.hdp.packing import plan
 from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.motion import KINDS, Motion
+from nobias_ppl.tracks.vectors.lanes import WIDTH
+from nobias_ppl.tracks.vectors.packing import plan
 
 _SCORED_BLOCKS = 32
 _RECENT_PASSES = 24
@@ -117,7 +117,7 @@ class PackedCamera:
         # two lets similar data share their coefficients' tapes.
         unit = 2.0 ** np.round(np.log2(np.median(np.abs(displacement)) or 1.0))
         spans = np.union1d(span, [1])
-        fates = ends.fates(links) if ends else np.zeros(len(span))
+        end_marks = ends.end_marks(links) if ends else np.zeros(len(span))
         self.recording = Recording(
             groups,
             tuple(spans.tolist()),
@@ -127,7 +127,7 @@ class PackedCamera:
             nodes,
             ends.shortest if ends else 0,
             ends.gap_share if ends else 0.0,
-            round(float(abs(fates).sum() / max(np.count_nonzero(fates), 1)), 2),
+            round(float(abs(end_marks).sum() / max(np.count_nonzero(end_marks), 1)), 2),
         )
         self._longest = self._longest_step()
         self.packing = packing = plan(links.starts, pieces=pieces)
@@ -140,7 +140,7 @@ class PackedCamera:
         )
         noise = np.concatenate([noise, shortness], axis=2)
         channels = [
-            np.c_[span, fates, links.crowding * (span == 1)],
+            np.c_[span, end_marks, links.crowding * (span == 1)],
             displacement / unit,
             noise[:, 1],
         ]

@@ -31,6 +31,16 @@ STAY, FOREIGN = -1, -2
 """The roles of terms that are no switch. A switch has the number of its time."""
 
 
+class Marks(NamedTuple):
+    """Where the parts of a program's registers start, which holds the result, and their number."""
+
+    factors: int
+    table: int
+    carry: int
+    result: int
+    length: int
+
+
 class Program(NamedTuple):
     """One step. The registers hold the data, link factors, coefficients, carry, and then work.
 
@@ -41,7 +51,6 @@ class Program(NamedTuple):
         weights: the places in the carry of each class's weight.
         terms: (terms, 3) each one's source class, destination class and role. Past the last class,
             a source is all of a state's classes: first without its stray spot, and then with it.
-        marks: where the factors, coefficients and carry start, the result, and the length.
     """
 
     begin: np.ndarray
@@ -51,7 +60,7 @@ class Program(NamedTuple):
     following: np.ndarray
     weights: np.ndarray
     terms: np.ndarray
-    marks: np.ndarray
+    marks: Marks
 
 
 class Formula(NamedTuple):
@@ -114,7 +123,7 @@ class _Carry(NamedTuple):
 
 
 def _noise(call: _Builder, table: Coefficients, point: Any) -> Any:
-    """A point's relative noise, from that in the data and the brevity of its track."""
+    """A point's relative noise, from that in the data and 1 / its track's length."""
     return call(f.dim, *point, table.dimming) if table.dimming else point[0]
 
 
@@ -176,7 +185,7 @@ def _thinned(
     call: _Builder, total: int, belief: b.Belief, link: b.Link, own: Chances
 ) -> tuple[b.Belief, int]:
     levels = belief.levels
-    arguments = belief.weight, levels and levels.molecule, link.fate, own.ending, own.frailty
+    arguments = belief.weight, levels and levels.molecule, link.end_mark, own.ending, own.frailty
     weight, mean, total = call(f.thin, total, *arguments)
     levels = levels and levels._replace(molecule=levels.molecule._replace(mean=mean))
     return belief._replace(weight=weight, levels=levels), total
@@ -270,7 +279,7 @@ def _step(
             entry, feeds = call(f.settle, *arguments, terms=[(source, j, role)])
         arguments = total, entry, feeds, link, toward(carry.beliefs[j], j, j), law, own.stay
         priors = table.level_variances and table.level_variances[j]
-        arguments += own.ending, carry.remembered[j], table.drift, priors
+        arguments += own.ending, carry.remembered[j], table.reversion, priors
         belief, total = call(f.stay, *arguments, terms=[(j, j, STAY)])
         if own.frailty:
             belief, total = _thinned(call, total, belief, link, own)
@@ -298,7 +307,7 @@ def _wire(
 ) -> Program:
     states = len(coefficients.laws)
     call = _Builder(formulas, 5 + sum(groups) + 2 * len(groups))
-    live, fate, crowding = call.new((0, 0, 0))
+    live, end_mark, crowding = call.new((0, 0, 0))
     displacement = call.new(tuple((0,) * axes for axes in groups))
     later_point, first_point = call.new(((groups, 0), (groups, 0)))
     factors = call.new(((0,) * states,) * states if by_link else ())
@@ -309,12 +318,12 @@ def _wire(
     carry = call.new(form)
     first = _first_carry(call, table, groups, first_point)
     begin, call.calls = call.calls, []
-    link = b.Link(displacement, _noise(call, table, later_point), fate, crowding)
+    link = b.Link(displacement, _noise(call, table, later_point), end_mark, crowding)
     following, result = _step(call, table, carry, link, live, factors)
     weights = [x.weight - carry_start for x in carry.classes]
-    marks = call.n_data, leaves(table)[0], carry_start, result, next(call.registers)
+    marks = Marks(call.n_data, leaves(table)[0], carry_start, result, next(call.registers))
     lists = begin, call.calls, call.operands, leaves(first), leaves(following), weights, call.terms
-    return Program._make([*(np.array(x, np.int32) for x in lists), np.array(marks)])
+    return Program._make([*(np.array(x, np.int32) for x in lists), marks])
 
 
 @cache

@@ -24,34 +24,38 @@ class Fitter:
     Attributes:
         guesses: for each member, the sketch that it would have without those gradients, and how
             many that is worth.
-        older: for each member, how many of its gradients its guess already holds.
+        seen: for each member, its points with their gradients.
     """
 
     def __init__(self, proposal: Proposal, worth: float, rng: np.random.Generator) -> None:
         self.proposal, self.rng = proposal, rng
         self.guesses = [(member.sketch, worth) for member in proposal.members]
         self.seen: dict[int, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
-        self.older: dict[int, int] = defaultdict(int)
+        self._pending: dict[int, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
 
     def update(self, index: int, **fields: Any) -> None:
         members = list(self.proposal.members)
         members[index] = members[index]._replace(**fields)
         self.proposal = self.proposal.with_members(members)
 
-    def show(self, state: State, index: int) -> None:
-        """Keep the gradient at a state, for one member."""
+    def show(self, point: Weighed, state: State, index: int) -> None:
+        """Keep the gradient at a listing of a point, for one member.
+
+        Its sketch aims at the posterior times its own share, so members that overlap spread out.
+        """
         target = self.proposal.target
         state = state if state.gradient is not None else target.evaluate(state, True)
         if state.gradient is not None:
-            used = target.used(state.n)[0]
+            used, push = target.used(state.n)[0], self.proposal.push(point, state, index)
             self.seen[index].append((state.x[used], state.gradient[used]))
+            self._pending[index].append((state.x[used], state.gradient[used] + push))
 
     def fitted(self, index: int, pull: float) -> Sketch:
         """A member's guess, refitted to its gradients. ``pull`` is that of ``refit``."""
         (guess, worth), active = self.guesses[index], self.proposal.members[index].active
-        if not (seen := self.seen[index][self.older[index] :]) or not active.any():
+        if not self._pending[index] or not active.any():
             return guess
-        x, gradients = np.array(seen)[..., active].transpose(1, 0, 2)
+        x, gradients = np.array(self._pending[index])[..., active].transpose(1, 0, 2)
         try:
             part = refit(guess.part(active), x, gradients, worth, pull)
         except np.linalg.LinAlgError:  # Gradients on a cliff can swamp the rest.
@@ -61,15 +65,12 @@ class Fitter:
     def settle(self, index: int, like: State, size: int) -> tuple[float, float]:
         """Refit a member to draws of its own. Returns how far it moved, and its log mass."""
         proposal, old, logs = self.proposal, self.proposal.members[index], [-np.inf]
-        self.guesses[index], self.older[index] = (
-            (old.sketch, self.guesses[index][1]),
-            len(self.seen[index]),
-        )
+        self.guesses[index], self._pending[index] = (old.sketch, self.guesses[index][1]), []
         for _ in range(size):
             state = proposal.draw(index, proposal.untilted(self.rng), like, self.rng)
             state.choices[:] = np.where(old.choices < 0, state.choices, old.choices)
             if point := proposal.weigh(proposal.target.evaluate(state, True)):
-                self.show(point.state, index)
+                self.show(point, point.state, index)
                 logs.append(point.log_weight)
         self.update(index, sketch=(new := self.fitted(index, 1.0)))
         moved = np.linalg.norm(np.linalg.solve(old.sketch.root, new.mean - old.sketch.mean))

@@ -1,17 +1,18 @@
 """The moves between one draw and the next (samplers/camera.md, section 6)."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nobias_ppl.inference.hamiltonian import DIVERGENT, leapfrog
 from nobias_ppl.tracks.camera.sampler.proposal import Proposal, Weighed
 from nobias_ppl.tracks.camera.sampler.reference import pick
 from nobias_ppl.tracks.camera.sampler.sketch import Sketch
 from nobias_ppl.tracks.camera.sampler.target import State
 
 _MAX_LEAPFROGS, _MAX_BOUNCES = 40, 20
-_DIVERGENT = 1000.0
 _STEEPEST = 10.0
 """Beside a sketch's edge the slope has no bound, so the push gets one."""
 
@@ -154,15 +155,17 @@ def hamiltonian(
     leapfrogs = min(_MAX_LEAPFROGS, int(np.ceil(rng.uniform(1, 2.5) / step_size)))
     momentum, (state, log_density, slope) = rng.normal(size=len(u)), visit(start)
     before, shift = float(momentum @ momentum) / 2 - log_density, log_density - state.log_density
-    for _ in range(leapfrogs):
-        momentum += size / 2 * slope
-        u, x = _glide(sketch, u, momentum, size), start.x.copy()
+
+    def force(u: np.ndarray) -> np.ndarray | None:
+        nonlocal state, log_density
+        x = start.x.copy()
         x[used] = sketch.place(u)
         state, log_density, slope = visit(State(start.slots, start.choices, x))
-        momentum += size / 2 * slope
-        if not float(momentum @ momentum) / 2 - log_density < before + _DIVERGENT:
-            return Trajectory(here, 0.0, before + shift, True)
-    after = float(momentum @ momentum) / 2 - log_density
+        return slope if log_density > -before - DIVERGENT else None
+
+    leapfrog(u, momentum, slope, force, partial(_glide, sketch, time=size), size, leapfrogs)
+    if not (after := float(momentum @ momentum) / 2 - log_density) < before + DIVERGENT:
+        return Trajectory(here, 0.0, before + shift, True)
     chance = float(np.exp(min(0, before - after)))
     if there := proposal.weigh(state):
         shares = [proposal.log_share(x, start.slots, index) for x in (there, here)]

@@ -195,6 +195,16 @@ class Proposal:
         row = [listing.slots for listing in here.listings].index(slots)
         return here.log_shares[row, self._counts[here.state.n].indices == index].item()
 
+    def push(self, here: Weighed, listing: State, index: int) -> np.ndarray:
+        """The gradient of the log of a member's share, were the members normal."""
+        row = [state.slots for state in here.listings].index(listing.slots)
+        count, x = self._counts[here.state.n], listing.x[self.target.used(here.state.n)[0]]
+        _, log_slope, turn = count.members.sketch.straighten(x)
+        scores = turn - np.vecmat(here.u[row], count.whitener) * np.exp(log_slope)
+        shares = np.exp(here.log_shares[row] - np.logaddexp.reduce(here.log_shares[row]))
+        apart = scores[count.indices == index] - scores
+        return np.nan_to_num(shares @ (apart * count.members.active))
+
     def shares(self, here: Weighed) -> np.ndarray:
         """(members,) each one's share of the proposal's density at a state."""
         found = np.zeros(len(self.members))

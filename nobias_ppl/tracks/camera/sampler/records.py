@@ -6,7 +6,7 @@ from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.tracks.camera.likelihood import ROW_TOLERANCE
 from nobias_ppl.tracks.camera.parameters import PARAMETERS
 from nobias_ppl.tracks.camera.sampler.target import State, Target
-from nobias_ppl.tracks.hdp.track_step import Record
+from nobias_ppl.tracks.stepping.track_step import Record
 
 _FEWEST_TRACKS = 20
 _TALLIES = ("frames", "steps", "exits")

@@ -25,7 +25,7 @@ from nobias_ppl.tracks.camera.sampler.tilt import Tilt
 from nobias_ppl.tracks.camera.sampler.variables import Block
 from nobias_ppl.tracks.camera.sampler.weighing import Weighing
 from nobias_ppl.tracks.hdp.block import parameters
-from nobias_ppl.tracks.hdp.track_step import Record, TrackStep
+from nobias_ppl.tracks.stepping.track_step import Record, TrackStep
 
 _SECOND_SEARCH = 20
 _STUCK = 10

@@ -16,7 +16,7 @@ from nobias_ppl.tracks.camera.sampler.graph_reuse import reused
 from nobias_ppl.tracks.camera.sampler.variables import Block, Packed, n_options
 from nobias_ppl.tracks.hdp import dirichlet_rows
 from nobias_ppl.tracks.hdp.block import parameters
-from nobias_ppl.tracks.hdp.track_likelihood import observed_links
+from nobias_ppl.tracks.likelihood import observed_links
 
 _SMALLEST_LOG = -690.0
 """Below this a probability underflows in the stored point."""

@@ -132,7 +132,7 @@ class Weighing(Fitter):
                 if rank < 20 and (target.reads_others or cheap or rates[-1] < _POOR):
                     point, acceptance, *_ = hamiltonian(proposal, point, pace.step_size, rng)
                     pace = pace.tuned(acceptance - target_accept)
-                self.show(*proposal.explain(point, rng)[:2])
+                self.show(point, *proposal.explain(point, rng)[:2])
             new = size * np.exp(proposal.log_weights)
             old = [member.log_mass for member in proposal.members] + np.log(drawn)
             masses = np.logaddexp(old, _log_masses(proposal, points, size) + np.log(new))

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nobias_ppl.inference.jit import inner, kernel, leaf
-from nobias_ppl.tracks.hdp import lanes
-from nobias_ppl.tracks.hdp.packing import plan
 from nobias_ppl.tracks.paper.kernels import hmm_reference
 from nobias_ppl.tracks.paper.kernels.gaussian import log_emissions, whiten
+from nobias_ppl.tracks.vectors import lanes
+from nobias_ppl.tracks.vectors.packing import plan
 
 _NEGLIGIBLE = 1e-15
 """Probabilities below this are zero in float32, which keeps clear of denormal numbers."""

@@ -11,8 +11,7 @@ from pytensor.graph import graph_replace
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.model_graph import ModelFactors, Point, parents
 from nobias_ppl.tracks.hdp.block import is_a, parameters
-from nobias_ppl.tracks.hdp.track_likelihood import observed_links
-from nobias_ppl.tracks.hdp.track_step import Record, TrackStep
+from nobias_ppl.tracks.likelihood import observed_links
 from nobias_ppl.tracks.paper.blur import NeighbourProducts
 from nobias_ppl.tracks.paper.kernels import hmm_reference
 from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters, label_among, sweep_occupied
@@ -30,6 +29,7 @@ from nobias_ppl.tracks.paper.sampler.emissions import ConjugateEmissions
 from nobias_ppl.tracks.paper.sampler.seeds import elongated_tracks
 from nobias_ppl.tracks.paper.sampler.sliced_hdp import SlicedHDP
 from nobias_ppl.tracks.paper.sampler.start import scattered_covariances
+from nobias_ppl.tracks.stepping.track_step import Record, TrackStep
 
 _RECORDS = {
     "frames": ("likelihood", "slot"),

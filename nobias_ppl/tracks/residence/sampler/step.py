@@ -9,6 +9,7 @@ import xarray as xr
 from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference import student_t
 from nobias_ppl.inference.block_step import BlockStep
+from nobias_ppl.inference.hamiltonian import DIVERGENT, leapfrog
 from nobias_ppl.inference.model_graph import Point, slice_sample
 from nobias_ppl.tracks.residence.classes import reported_chains, unsettled_counts
 from nobias_ppl.tracks.residence.likelihood import SpansRV
@@ -145,19 +146,22 @@ class ResidenceStep(BlockStep):
         if any(state.region) or rng.random() < 0.1:
             leaps, size = 2 * leaps, size * np.exp(rng.uniform(-2.5, -0.3))
         density, gradient = self.target(x, setting)
-        state, force = state._replace(density=density), normal.slope(gradient)
-        momentum = rng.normal(size=len(x))
+        state, momentum = state._replace(density=density), rng.normal(size=len(x))
         energy = momentum @ momentum / 2 - density
-        for _ in range(leaps):
-            momentum += size / 2 * force
-            x = x + size * normal.shift(momentum)
+
+        def force(x: np.ndarray) -> np.ndarray | None:
+            nonlocal density
             density, gradient = self.target(x, setting)
-            force = normal.slope(gradient)
-            momentum += size / 2 * force
-            if not np.abs(momentum).max() < 1e6 or density == -np.inf:
-                return state, 0.0
+            return normal.slope(gradient) if density > -energy - DIVERGENT else None
+
+        def fly(x: np.ndarray, momentum: np.ndarray) -> np.ndarray:
+            return x + size * normal.shift(momentum)
+
+        end = leapfrog(x, momentum, normal.slope(gradient), force, fly, size, leaps)
+        if end is None or not np.abs(momentum).max() < 1e6:
+            return state, 0.0
         log_ratio = float(energy - momentum @ momentum / 2 + density)
-        new = state._replace(x=x, density=density)
+        new = state._replace(x=end, density=density)
         return self._chosen(state, new, log_ratio), float(np.exp(min(0, log_ratio)))
 
     def _slice(self, state: _State) -> _State:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from nobias_ppl.inference import student_t
+from nobias_ppl.inference.hamiltonian import DIVERGENT
 from nobias_ppl.inference.model_graph import slice_sample
 from nobias_ppl.unmixing.kernels.integrated import hamiltonian_move
 from nobias_ppl.unmixing.sampler.integrated.target import State, Target
@@ -138,7 +139,7 @@ def sweep(
         stretches.append(accepted)
     rates = {"face": faces, "vertex": vertices, "stretch": stretches}
     stats = {f"{move}_acceptance": sum(tries) / max(len(tries), 1) for move, tries in rates.items()}
-    return state, stats | {"energy": energy, "diverging": bool(1000 < gain < np.inf)}
+    return state, stats | {"energy": energy, "diverging": bool(DIVERGENT < gain < np.inf)}
 
 
 def log_weights(

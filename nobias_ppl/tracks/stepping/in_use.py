@@ -5,7 +5,7 @@ import pymc as pm
 import xarray as xr
 
 from nobias_ppl.inference.model_graph import parents
-from nobias_ppl.tracks.hdp.relabel import evaluator, is_row, log_density
+from nobias_ppl.tracks.stepping.relabel import evaluator, is_row, log_density
 
 _TRIED_DRAWS = 4
 

@@ -12,7 +12,7 @@ from pytensor.graph.replace import graph_replace
 from nobias_ppl.inference.model_graph import parents
 from nobias_ppl.tracks.hdp.block import is_a
 from nobias_ppl.tracks.hdp.distributions import InitialStatesRV, StateWeightsRV, StickyTransitionsRV
-from nobias_ppl.tracks.hdp.track_likelihood import TrackRV
+from nobias_ppl.tracks.likelihood import TrackRV
 from nobias_ppl.tracks.states.camera_states import apparent
 from nobias_ppl.tracks.states.counting import MIN_SHARE
 

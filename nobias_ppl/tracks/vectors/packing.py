@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nobias_ppl.tracks.hdp.lanes import WIDTH, aligned_zeros
+from nobias_ppl.tracks.vectors.lanes import WIDTH, aligned_zeros
 
 
 class Packing(NamedTuple):

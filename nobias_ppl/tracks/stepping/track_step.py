@@ -9,12 +9,12 @@ import xarray as xr
 
 from nobias_ppl.inference.block_step import BlockStep
 from nobias_ppl.inference.readable_result import readable
-from nobias_ppl.tracks.hdp.in_use import in_use
-from nobias_ppl.tracks.hdp.relabel import relabel, slot_dims
 from nobias_ppl.tracks.links import Links
 from nobias_ppl.tracks.states.draws import PREFIX, find_states, state_draws
 from nobias_ppl.tracks.states.focal import with_corrected_occupancy
 from nobias_ppl.tracks.states.quantities import SLOW_BELOW, shares_of, slow_and_mobile
+from nobias_ppl.tracks.stepping.in_use import in_use
+from nobias_ppl.tracks.stepping.relabel import relabel, slot_dims
 
 Record = dict[str, Any]
 """One draw's records by name, with the model's variables as ``model_NAME`` once a run has ended."""

@@ -1,0 +1,1 @@
+"""What the step methods of both track models share."""

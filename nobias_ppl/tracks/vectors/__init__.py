@@ -1,0 +1,1 @@
+"""Many tracks side by side in the vector lanes of the processor."""
