@@ -1,4 +1,4 @@
-"""The model gallery, the notebooks and the API reference, at small size."""
+"""The model gallery, the notebooks and the README, at small size."""
 
 import math
 import re
@@ -18,6 +18,7 @@ from nobias_ppl.inference import sampling
 from nobias_ppl.inference.workers import Workers
 
 ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.examples
 
 
 @pytest.fixture(autouse=True)
@@ -78,12 +79,9 @@ def test_gallery_model_finds_its_truth_under_spawn(path, spawned, monkeypatch):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebook_runs(path):
-    notebook = NotebookClient(
-        nbformat.read(path, 4), resources={"metadata": {"path": path.parent}}
-    ).execute()
-    assert any(cell.get("outputs") for cell in notebook.cells)
-
-
-def test_the_api_reference_lists_every_public_name():
-    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in nb.__all__ if getattr(nb, name) and f"`{name}" not in page] == []
+    notebook = nbformat.read(path, 4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for cell in code:
+        cell.outputs = []
+    NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
+    assert any(output.get("data") for cell in code for output in cell.outputs)

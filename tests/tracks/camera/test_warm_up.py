@@ -5,9 +5,19 @@ import pytest
 from scipy import special, stats
 
 import nobias_ppl as nb
+from benchmarks import track_coverage
 from nobias_ppl.tracks.camera.sampler.growth import Fitter
+from nobias_ppl.tracks.camera.sampler.proposal import Proposal
 from nobias_ppl.tracks.camera.sampler.search import search
 from nobias_ppl.tracks.camera.sampler.sketch import normal_sketch, refit
+from nobias_ppl.tracks.camera.sampler.tilt import (
+    Family,
+    Tilt,
+    draw_tilted,
+    fit_tilt,
+    log_tilts,
+    with_tails,
+)
 from nobias_ppl.tracks.camera.sampler.weighing import Weighing
 from tests.tracks.small import Z_LIMIT
 
@@ -16,7 +26,7 @@ from tests.tracks.small import Z_LIMIT
 def weighed():
     tracks = nb.simulate_tracks((0.05, 1), n_tracks=300, random_seed=1)[0]
     model = nb.camera_model(tracks)
-    target, rng = nb.CameraStep(model=model).target, np.random.default_rng(0)
+    target, rng = nb.CameraStep(model=model, reuse="warm-up").target, np.random.default_rng(0)
     with np.errstate(all="ignore"):
         found = search(
             target, target.from_point(model.initial_point(0)), rng, here=False, widely=True
@@ -64,6 +74,40 @@ def test_the_weights_give_the_evidence_whatever_the_proposal(weighed):
     assert abs(means[0] - means[1]) < Z_LIMIT * np.hypot(*errors) < 0.5 * means[0]
 
 
+def test_a_tilt_keeps_the_evidence_and_evens_the_weights(weighed):
+    proposal, rng = weighed[1], np.random.default_rng(3)
+    plain = Proposal(proposal.target, proposal.reference, proposal.members, Tilt.flat())
+    points = [[each.fresh(rng) for _ in range(2000)] for each in (proposal, plain)]
+    weights = [
+        [np.exp(x.log_weight - proposal.log_mass) if x else 0 for x in own] for own in points
+    ]
+    (tilted, flat), error = np.mean(weights, axis=1), np.hypot(*stats.sem(weights, axis=1))
+    # The mean of each member's tilt is itself estimated, to a few percent.
+    assert abs(tilted - flat) < Z_LIMIT * np.hypot(error, 0.04 * flat) < 0.5 * flat
+    spreads = [stats.iqr(np.log([w for w in own if w])) for own in weights]
+    assert spreads[0] < spreads[1]
+
+
+def test_tilted_draws_follow_the_tilts_density():
+    """Against quadrature, for the logarithm of a gamma variable beside a member with no tilt."""
+    rng, sketch = (
+        np.random.default_rng(0),
+        normal_sketch(np.zeros(1), np.eye(1) / 3, np.zeros(1, bool)),
+    )
+    seen = [(x, 3 - 3 * np.exp(x)) for x in rng.normal(0, 0.6, (200, 1))]
+    tilt = fit_tilt([Family([0], [sketch], np.ones((1, 1), bool), [seen])], 2, rng)
+    z = np.linspace(-6, 6, 2001)
+    grid = with_tails(z)
+    density = stats.norm.pdf(z) * np.exp(log_tilts(tilt, np.array([0]), grid[:, None, None])[:, 0])
+    draws = np.zeros((6000, 1))
+    own = np.array([draw_tilted(tilt, np.array([1.0, 2.0]), u, rng) for u in draws]) == 0
+    mass = np.trapezoid(density, z)
+    assert stats.binomtest(own.sum(), len(own), mass / (mass + 1)).pvalue > 1e-3
+    ranks = np.interp(draws[own, 0], grid, (density.cumsum() - density / 2) / density.sum())
+    assert stats.kstest(ranks, "uniform").pvalue > 1e-3
+    assert stats.skew(draws[own, 0]) < -0.2  # That of the gamma's logarithm is -0.62.
+
+
 def test_a_proposal_grows_to_cover_a_mode_that_it_misses(weighed):
     (found, good), rng = weighed, np.random.default_rng(2)
     shift = 4 * good.members[0].sketch.root[:, 1]
@@ -78,3 +122,15 @@ def test_a_proposal_grows_to_cover_a_mode_that_it_misses(weighed):
 
     (fitter := Fitter(poor, 0, rng)).grow(poor.weigh(found.peaks[0].state))
     assert typical_weight(poor) > 100 and typical_weight(fitter.proposal) < 10
+
+
+@pytest.mark.parametrize(("index", "true_count"), [(36, 1), (22, 3)])
+def test_the_search_trades_a_spread_of_D_for_a_state_and_back(index, true_count):
+    """The best mode has two states in both, and the true structure is within three nats of it."""
+    model = nb.camera_model(track_coverage.simulate(index)[0])
+    target, rng = nb.CameraStep(model=model, reuse="warm-up").target, np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        found = search(
+            target, target.from_point(model.initial_point(0)), rng, here=False, widely=True
+        )
+    assert found.log_evidence[true_count - 1] > -4

@@ -359,8 +359,8 @@ class PackedCamera:
         held = np.where((role < 0) | ready.structure.on_boundary, source != ANYWHERE, held)
         classes, structure = len(ready.program.weights), ready.structure
         pools = _pools(classes, value.states, structure.strays, structure.clutter)
-        wrongs = wrong_chances(self._named(ready)[0].chances)
-        wrongs = np.array((wrongs + wrongs[: value.states] * SWITCH_TIMES)[:classes], np.float32)
+        own = wrong_chances(self._named(ready)[0].chances)
+        wrongs = np.array((own + own[: value.states] * SWITCH_TIMES)[:classes], np.float32)
         arguments = *ready[1:4], held, wrongs, pools, out
         return lane_filter.labels(self._axes, self._rows, *arguments)
 

@@ -46,7 +46,7 @@ class Tilt(NamedTuple):
         """With no tilt for any further members."""
         more = members - len(self.offset)
         added = (np.pad(x, [(0, more), (0, 0)][: x.ndim]) for x in self[2:])
-        return Tilt(*self[:2], *added)
+        return Tilt._make([*self[:2], *added])
 
 
 class Family(NamedTuple):
@@ -166,7 +166,7 @@ def _log_ratio(tilt: Tilt, member: int, u: np.ndarray, work: np.ndarray) -> floa
     cubic, kinship = np.float32(0), tilt.kinship[member]
     for a in range(len(near)):
         cubic += kinship[a] * near[a] * near[a] * pull[a]
-    return total + cubic
+    return total + float(cubic)
 
 
 @kernel
