@@ -7,21 +7,22 @@ scoring script of the shared folder runs under the Python that ``--scorer-python
 import argparse
 import io
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from benchmarks.common import markdown_table, save_page, save_results, shared_folder
-from nobias_ppl.files.csv_output import write_csv
-from nobias_ppl.tracks.fit import approximate_fit
-from nobias_ppl.tracks.readers.read_tracks import read_tracks
-from nobias_ppl.tracks.states.segments import segment_table
+from benchmarks.common import markdown_table, run_measured, save_page, save_results, shared_folder
+from nobias_ppl.files.result_folder import load_summary
 
 NAME = "andi2"
 TRUE_COUNTS = (3, 2, 2, 2, 2, 2, 2, 1, 2)
-CAMERA = {"unit": "um", "frame_interval": 1.0, "exposure": 0.0, "localization_error": 0.12}
+OPTIONS = (
+    "--unit um --frame-interval 1 --exposure 0 --localization-error 0.12 "
+    "--seed 1 --cores 1 --no-report --no-classify"
+)
 METRICS = {
     "RMSE": "Change-point RMSE",
     "Jaccard": "Change-point Jaccard",
@@ -33,12 +34,16 @@ WINNER = {"RMSE": 1.363, "Jaccard": 0.771, "MAE_alpha": 0.167, "MSLE_K": 0.0099,
 
 
 def fit(data: Path, name: str, folder: Path) -> dict[str, Any]:
-    tracks = read_tracks(data / f"{name}.csv.gz", **CAMERA)
-    idata = approximate_fit(tracks, draws=100, random_seed=1)
-    (folder / name).mkdir()
-    write_csv(segment_table(idata), folder / name / "segments.csv")
-    print(name, idata["states"]["motion"].to_numpy(), flush=True)
-    return {"motion": idata["states"]["motion"].to_numpy()}
+    command = [sys.executable, "-m", "nobias_ppl", "fit", data / f"{name}.csv.gz", *OPTIONS.split()]
+    cost = run_measured([*command, "--out", folder / name], stdout=subprocess.DEVNULL)
+    summary = load_summary(folder / name)
+    found = {"motion": [state["motion"] for state in summary["states"]]}
+    print(
+        name,
+        found := found | {"converged": summary["converged"], "cpu": cost.cpu_seconds},
+        flush=True,
+    )
+    return found
 
 
 def measure(scorer_python: str) -> dict[str, Any]:
@@ -70,6 +75,8 @@ def main() -> None:
             "True states": count,
             "States found": found["motion"],
             **metrics(found),
+            "Converged": found["converged"],
+            "CPU s": found["cpu"],
         }
         for number, (count, found) in enumerate(
             zip(TRUE_COUNTS, results["experiments"], strict=True), 1
@@ -83,9 +90,7 @@ def main() -> None:
         "for the rest.",
         markdown_table(overall),
         "## Each experiment",
-        "Each fit was told the frame interval, an exposure of 0 and the localization error, and "
-        "nothing else. To save time, the fits are those of `approximate_fit`, which runs no chain, "
-        "with the default cap on states.",
+        f"Each is fitted by `nobias fit {OPTIONS}`.",
         "The scores are those of `segments.csv`. The challenge's labels have no stay under three "
         "steps, so the scorer merges such a stay into its neighbour.",
         markdown_table(each),

@@ -9,26 +9,33 @@ import nobias_ppl as nb
 from benchmarks import common
 from benchmarks.as_read import tracks_as_read
 from benchmarks.track_fits import COMMON
+from nobias_ppl.cli.demo import SIMULATION
 from nobias_ppl.tracks.states.draws import state_draws
 
 NAME = "switch_bias"
-SIMULATIONS = 16
-CASES = ((0.15, 1.5), (0.015, 1.5), (0.015, 0.15, 1.5))
+SIMULATIONS = 20
+CASES = {
+    "tenfold": {"D": (0.15, 1.5)},
+    "a hundredfold": {"D": (0.015, 1.5)},
+    "three states": {"D": (0.015, 0.15, 1.5)},
+    "demo": SIMULATION,
+}
 METHOD = (
     f"{SIMULATIONS} simulations a case, each of 2,000 tracks of 10 steps, with 40 ms frames that "
-    "are exposed throughout, 20 nm of noise and a switch every 10 frames on average. Each fit is "
+    "are exposed throughout, 20 nm of noise and a switch every 10 frames on average. The last case "
+    "is that of `nobias demo`: 200 tracks of 25 steps, whose middle state is a run. Each fit is "
     "one chain of 200 draws. Errors are means with their standard errors, relative for D. Covered "
     "counts the 95% intervals that hold the truth, among the fits with the right count."
 )
 
 
-def errors(D, seed):
+def errors(case, seed):
     """For each quantity, every draw's error in each state. None if the count is wrong."""
-    tracks, truth = nb.simulate_tracks(D, random_seed=seed)
+    tracks, truth = nb.simulate_tracks(**case, random_seed=seed)
     draws = state_draws(
         nb.fit_tracks(tracks_as_read(replace(tracks, exposure=None)), chains=1, draws=200, **COMMON)
     )
-    if draws.sizes["state"] != len(D):
+    if draws.sizes["state"] != len(truth.D):
         return None
     moves = draws["transition_matrix"].to_numpy() - truth.transition_matrix
     return {
@@ -38,10 +45,10 @@ def errors(D, seed):
     }
 
 
-def rows_of(D):
-    fits = [fit for seed in range(SIMULATIONS) if (fit := errors(D, seed))]
-    for state, value in enumerate(D):
-        row = {"Case": D, "State's D": value}
+def rows_of(label, case):
+    fits = [fit for seed in range(SIMULATIONS) if (fit := errors(case, seed))]
+    for state, value in enumerate(case["D"]):
+        row = {"Case": label, "State's D": value}
         for name in fits[0]:
             draws = np.array([fit[name][:, state] for fit in fits])
             means, (lower, upper) = draws.mean(axis=1), np.quantile(draws, [0.025, 0.975], axis=1)
@@ -51,7 +58,7 @@ def rows_of(D):
 
 
 def main():
-    rows = [row for D in CASES for row in rows_of(D)]
+    rows = [row for item in CASES.items() for row in rows_of(*item)]
     common.save_results(NAME, {"rows": rows})
     common.save_page(NAME, "Switches inside a frame", [METHOD, common.markdown_table(rows)])
 

@@ -13,6 +13,15 @@ if TYPE_CHECKING:
     from nobias_ppl.tracks.simulate.switching import TrackTruth
 
 LOCALIZATION_ERROR = 0.02  # µm
+SIMULATION: dict[str, Any] = {
+    "D": [0.02, 0.05, 3.0],
+    "speed": [None, 3.0, None],
+    "n_tracks": 200,
+    "n_steps": 25,
+    "frame_interval": 0.04,
+    "rates": [[0, 1.0, 0.5], [1.0, 0, 1.0], [0.5, 1.0, 0]],
+    "localization_error": LOCALIZATION_ERROR,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,16 +42,7 @@ def run(args: argparse.Namespace) -> int:
     from nobias_ppl.files.result_folder import load_summary
     from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
-    tracks, truth = simulate_tracks(
-        [0.02, 0.05, 3.0],
-        speed=[None, 3.0, None],
-        n_tracks=200,
-        n_steps=25,
-        frame_interval=0.04,
-        rates=[[0, 1.0, 0.5], [1.0, 0, 1.0], [0.5, 1.0, 0]],
-        localization_error=LOCALIZATION_ERROR,
-        random_seed=0,
-    )
+    tracks, truth = simulate_tracks(**SIMULATION, random_seed=0)
     overwrite = args.overwrite
     with suppress(InputError):
         overwrite |= load_summary(args.out)["request"]["command"] == "demo"
