@@ -38,11 +38,8 @@ def fit(data: Path, name: str, folder: Path) -> dict[str, Any]:
     cost = run_measured([*command, "--out", folder / name], stdout=subprocess.DEVNULL)
     summary = load_summary(folder / name)
     found = {"motion": [state["motion"] for state in summary["states"]]}
-    print(
-        name,
-        found := found | {"converged": summary["converged"], "cpu": cost.cpu_seconds},
-        flush=True,
-    )
+    found |= {"converged": summary["converged"], "cpu": cost.cpu_seconds}
+    print(name, found, flush=True)
     return found
 
 

@@ -113,7 +113,8 @@ def test_a_proposal_grows_to_cover_a_mode_that_it_misses(weighed):
     shift = 4 * good.members[0].sketch.root[:, 1]
     moved = good.members[0].sketch._replace(mean=good.members[0].sketch.mean + shift)
     others = [m for m in good.members if len(m.slots) != len(good.members[0].slots)]
-    poor = good.with_members([good.members[0]._replace(sketch=moved), *others])
+    members = [good.members[0]._replace(sketch=moved), *others]
+    poor = Proposal(good.target, good.reference, members, Tilt.flat())
     states = [x.state for x in good.sample(200, found.peaks[0].state, rng)]
     states = [x for x in states if good.target.key(x) == good.target.key(found.peaks[0].state)]
 

@@ -105,6 +105,7 @@ class Proposal:
             )
 
     def with_members(self, members: Sequence[Member]) -> "Proposal":
+        """The same members changed, and perhaps more, which get no tilt."""
         return Proposal(self.target, self.reference, members, self.tilt)
 
     def draw(

@@ -18,25 +18,19 @@ from nobias_ppl.unmixing.sampler.explicit.moves import (
 )
 from nobias_ppl.unmixing.sampler.explicit.target import State, Target
 from nobias_ppl.unmixing.sampler.explicit.warm_up import run_pilots
+from nobias_ppl.unmixing.sampler.pilots import PilotedSampler
 
 _SCORE_PROPOSALS = 5
-# In warm-up, a chain this many nats below the best evidence is put there.
-_STRANDED = 10
 
 
-class ExplicitSampler:
+class ExplicitSampler(PilotedSampler):
     """The moves of ``LinearMixture``. ``ReversibleJump`` describes the methods."""
 
-    default_jumps = 2
+    default_jumps, stranded = 2, 10
     array_update = "Gibbs, face, stretch and reversible jump"
 
     def __init__(self, model: pm.Model, block: Block, scalars: list[Any]) -> None:
-        self.target = Target(model, block, scalars)
-        self.read_data, self.unpack, self.pack = (
-            self.target.read_data,
-            self.target.unpack,
-            self.target.pack,
-        )
+        super().__init__(Target(model, block, scalars))
 
     def fit_proposals(self, point: Point, n_sweeps: int, target_accept: float) -> None:
         self.tunings, self.routes = run_pilots(self.target, point, n_sweeps)
@@ -50,12 +44,6 @@ class ExplicitSampler:
             if np.isfinite(weight):
                 return state
         return self._pilot_state(self.tunings[count], point)
-
-    def rescue(self, state: State) -> State:
-        best = max(self.tunings.values(), key=lambda tuning: tuning.log_evidence)
-        if self.tunings[state.count].log_evidence < best.log_evidence - _STRANDED:
-            return self._pilot_state(best, state.point)
-        return state
 
     def jump(
         self, rng: np.random.Generator, state: State, n_jumps: int

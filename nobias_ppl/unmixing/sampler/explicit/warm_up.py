@@ -1,15 +1,10 @@
-"""Short runs at each number of factors, which tune the moves and shape the jumps' proposals.
-
-They use a fixed seed and run before any chain. Their quality sets how well a chain mixes, and has
-no bearing on what it converges to.
-"""
+"""The pilots of a model with explicit scores."""
 
 from itertools import islice, permutations
 
 import numpy as np
 from scipy.special import logsumexp
 
-from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.model_graph import Point
 from nobias_ppl.unmixing.results.alignment import matching
 from nobias_ppl.unmixing.sampler.explicit.moves import (
@@ -22,6 +17,7 @@ from nobias_ppl.unmixing.sampler.explicit.moves import (
     update_scalar,
 )
 from nobias_ppl.unmixing.sampler.explicit.target import State, Target
+from nobias_ppl.unmixing.sampler.pilots import within_reach
 from nobias_ppl.unmixing.subspace.simplex import barycentric, enclose
 
 SHORT_SWEEPS = 30
@@ -32,28 +28,18 @@ WITHIN_REACH = 60
 def run_pilots(target: Target, point: Point, n_sweeps: int) -> tuple[dict[int, Tuning], np.ndarray]:
     """The tuning for each number of factors that the prior allows, and the routes between them."""
     rng = np.random.default_rng(0)
-    tunings, evidence = {}, {}
+    tunings = {}
     for count in target.block.counts:
         state = _first_state(rng, target, count, point)
         if state is not None:
             tunings[count] = _run(rng, target, state, 1.0, {}, SHORT_SWEEPS)
-            evidence[count] = _log_evidence(rng, target, tunings[count], 10)
+            tunings[count].log_evidence = _log_evidence(rng, target, tunings[count], 10)
             point = state.point
-    if not tunings:
-        raise UnsupportedModelError(
-            f"At its initial point, the model gives no probability to {target.block.counts} "
-            "factors, which are all that the subspace allows. Widen the prior."
-        )
-    best = max(evidence.values())
-    for count, short in list(tunings.items()):
-        if evidence[count] >= best - WITHIN_REACH:
-            tunings[count] = _run(
-                rng, target, short.state, short.stretch_step, short.widths, n_sweeps
-            )
-            evidence[count] = _log_evidence(rng, target, tunings[count], n_sweeps // 10)
-    for count, tuning in tunings.items():
-        tuning.log_evidence = evidence[count]
-    return tunings, _routes(evidence)
+    for count in within_reach(tunings, target.block.counts, WITHIN_REACH):
+        short = tunings[count]
+        tunings[count] = _run(rng, target, short.state, short.stretch_step, short.widths, n_sweeps)
+        tunings[count].log_evidence = _log_evidence(rng, target, tunings[count], n_sweeps // 10)
+    return tunings, _routes({count: tuning.log_evidence for count, tuning in tunings.items()})
 
 
 def _first_state(

@@ -12,21 +12,18 @@ from nobias_ppl.unmixing.sampler.block import Block
 from nobias_ppl.unmixing.sampler.integrated import moves
 from nobias_ppl.unmixing.sampler.integrated.target import State, Target
 from nobias_ppl.unmixing.sampler.integrated.warm_up import SHORT_REACH, run_pilots
+from nobias_ppl.unmixing.sampler.pilots import PilotedSampler
 from nobias_ppl.unmixing.subspace.record import Subspace
 
 
-class IntegratedSampler:
+class IntegratedSampler(PilotedSampler):
     """The moves of ``IntegratedMixture``. ``ReversibleJump`` describes the methods."""
 
+    stranded = SHORT_REACH / 2
     array_update = "Hamiltonian, Metropolis and reversible jump"
 
     def __init__(self, model: pm.Model, block: Block, free: list[Any]) -> None:
-        self.target = Target(model, block, free)
-        self.read_data, self.unpack, self.pack = (
-            self.target.read_data,
-            self.target.unpack,
-            self.target.pack,
-        )
+        super().__init__(Target(model, block, free))
         self._log_residuals = {n: _log_residuals(block.subspace, n) for n in block.counts}
 
     def fit_proposals(self, point: Point, n_sweeps: int, target_accept: float) -> None:
@@ -46,12 +43,6 @@ class IntegratedSampler:
             if own.max() > -np.inf
             else state
         )
-
-    def rescue(self, state: State) -> State:
-        best = max(self.tunings.values(), key=lambda tuning: tuning.log_evidence)
-        if self.tunings[state.count].log_evidence < best.log_evidence - SHORT_REACH / 2:
-            return self._pilot_state(best, state.point)
-        return state
 
     def jump(
         self, rng: np.random.Generator, state: State, n_jumps: int

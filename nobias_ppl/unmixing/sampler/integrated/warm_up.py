@@ -1,8 +1,4 @@
-"""Short runs at each number of factors, which tune the moves and shape the jumps' proposals.
-
-They use a fixed seed and run before any chain. Their quality sets how well a chain mixes, and has
-no bearing on what it converges to.
-"""
+"""The pilots of a model whose scores are integrated out."""
 
 from dataclasses import replace
 
@@ -10,11 +6,11 @@ import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 from scipy.special import logsumexp
 
-from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.inference.model_graph import Point
 from nobias_ppl.unmixing.kernels.vertices import VertexPrior
 from nobias_ppl.unmixing.sampler.integrated.moves import Tuning, log_weights, sweep
 from nobias_ppl.unmixing.sampler.integrated.target import State, Target
+from nobias_ppl.unmixing.sampler.pilots import best_of, within_reach
 from nobias_ppl.unmixing.subspace.simplex import barycentric
 
 SHORT_SWEEPS = 20
@@ -32,18 +28,13 @@ def run_pilots(
         state = target.at(target.subspace.candidates[count].start.copy(), point)
         if np.isfinite(state.density):
             tunings[count] = replace(_untuned(target, state), log_evidence=state.other_density)
-    if not tunings:
-        raise UnsupportedModelError(
-            f"At its initial point, the model gives no probability to {target.block.counts} "
-            "factors, which are all that the subspace allows. Widen the prior."
-        )
     for reach, length in (
         (SHORT_REACH, SHORT_SWEEPS),
         (2 * LONG_REACH, n_sweeps // 12),
         (LONG_REACH, n_sweeps // 4),
     ):
-        best = max(tuning.log_evidence for tuning in tunings.values())
-        near = [count for count, tuning in tunings.items() if tuning.log_evidence > best - reach]
+        near = within_reach(tunings, target.block.counts, reach)
+        best = best_of(tunings).log_evidence
         for count in near:
             tunings[count] = _run(
                 rng, target, tunings[count], max(length, SHORT_SWEEPS), target_accept
