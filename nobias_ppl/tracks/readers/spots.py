@@ -1,6 +1,7 @@
 """The spots of one file, checked, sorted and linked, but still in the file's own units."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -201,6 +202,8 @@ def _drop_interpolated(
 def _name(value: object) -> str | None:
     """An id as text, with 7.0 as 7. None for the marks of an unlinked spot."""
     text = str(value).strip()
+    if re.fullmatch(r"-?[0-9.]+", plain := unicodedata.normalize("NFKC", text)):
+        text = plain  # as when typed in full-width digits
     if (
         text in MISSING
         or text.lower() in _UNLINKED

@@ -81,6 +81,12 @@ def test_frames_0_1_3_4_make_two_steps_and_a_gap(read):
     assert list(tracks.links) == [0, 1, 2]
 
 
+@pytest.mark.parametrize("typed", ["２", "２．０"])
+def test_an_id_in_full_width_digits_is_that_number(read, typed):
+    tracks = read(table(rows=[(typed, *ROWS[0][1:]), *ROWS[1:]]), **UNITS)
+    assert tracks.names.tolist() == ["2", "10"]
+
+
 def test_notes_count_what_was_dropped(read):
     notes = " ".join(read(RESAVED["unlinked spots"] + "2,2,,\n", **UNITS).notes)
     assert "5 unlinked spots" in notes

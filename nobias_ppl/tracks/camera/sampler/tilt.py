@@ -40,7 +40,8 @@ class Tilt(NamedTuple):
 
     @classmethod
     def flat(cls) -> "Tilt":
-        return cls(*np.zeros((3, 0, 0), np.float32), np.zeros((0, 0), bool), np.zeros(0))
+        empty = np.zeros((0, 0), np.float32)
+        return cls(empty, empty, empty, np.zeros((0, 0), bool), np.zeros(0))
 
     def covering(self, members: int) -> "Tilt":
         """With no tilt for any further members."""
