@@ -105,3 +105,7 @@ class Fitter:
             self.update(index, log_mass=np.logaddexp(log_mass, child.log_mass - 1))
             if turn and moved < _SETTLED:
                 break
+        if (after := self.proposal.weigh(point.state)) and after.log_weight > point.log_weight - 1:
+            # It has slid toward other members, and left the point as it was.
+            self.guesses[index], self._pending[index] = (child.sketch, _FIRST_WORTH), []
+            self.update(index, sketch=child.sketch, log_mass=child.log_mass)

@@ -13,7 +13,6 @@ from nobias_ppl.tracks.camera.sampler.reference import Reference
 from nobias_ppl.tracks.camera.sampler.target import Rows, State, Target
 
 _RECAST_WEIGHTS = np.array([10, 5, 3, 2])
-_LOOSE, _RIDGE_REACH = 0.15, 3.5
 _LOG_EXCHANGE = -3.0
 """The log odds that a molecule passes between the two halves of a state that has just been cut."""
 
@@ -106,18 +105,6 @@ def _swapped(target: Target, state: State, pair: list[int]) -> State:
     x = state.x.copy()
     x[target.columns[pair]] = x[target.columns[pair[::-1]]]
     return replace(state, x=x)
-
-
-def along_ridge(target: Target, peak: Peak) -> list[State]:
-    """Starts on either side of a mode, along the first value of the state that is least certain."""
-    state, active, covariance, _ = peak
-    firsts = target.columns[: state.n, :1].ravel()
-    places = np.searchsorted(np.flatnonzero(active), firsts[active[firsts]])
-    if not len(places) or np.diag(covariance)[places].max() < _LOOSE**2:
-        return []
-    place, step = places[np.diag(covariance)[places].argmax()], np.zeros(len(active))
-    step[active] = _RIDGE_REACH * covariance[place] / np.sqrt(covariance[place, place])
-    return [State(state.slots, state.choices, state.x + sign * step) for sign in (-1, 1)]
 
 
 def neighbours(

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,12 @@ from nobias_ppl.errors import UnsupportedModelError
 from nobias_ppl.tracks.camera.sampler.curvature import Peak, climb
 from nobias_ppl.tracks.camera.sampler.neighbours import (
     Label,
-    along_ridge,
     neighbours,
     rested,
     without,
 )
 from nobias_ppl.tracks.camera.sampler.reference import Reference, find_reference
+from nobias_ppl.tracks.camera.sampler.ridges import loose, stretches
 from nobias_ppl.tracks.camera.sampler.target import State, Target
 
 _KEEP, _KEEP_COUNT = 5.0, 8.0
@@ -31,7 +31,7 @@ _EXPLORE = 2.5
 _SAME_GROUND = 12.0
 """A change is taken to gain as much again from a mode within this many nats."""
 _MAX_TURNS, _MAX_SKETCHES = 600, 24
-_SHAKES = 4
+_RIDGES, _BESIDE = 5, 0.8
 _SAMPLED_LINKS = 40_000
 
 
@@ -39,6 +39,7 @@ class Findings(NamedTuple):
     """``log_evidence`` is the best found at each count, and ``price`` the prior's for a state."""
 
     peaks: list[Peak]
+    stretches: list[Peak]
     reference: Reference
     log_evidence: np.ndarray
     price: float
@@ -107,6 +108,7 @@ class _Search:
         self.target, self.reference, self.widely, self.rng = target, reference, widely, rng
         self.relief = relief
         self.modes: list[_Mode] = []
+        self.stretches: list[Peak] = []
         self._last_tried: dict[Label, int] = {}
         self._changes: dict[Label, _Change] = {}
         self._highest: dict[int, _Mode] = {}
@@ -172,7 +174,7 @@ class _Search:
             new = rested(target, mode.peak, self.reference).chosen(*label[1:])
             floor = here - min(_SAME_GROUND, 2 + max(0, -gain))
             rivals = (m for m in self.modes if m.log_evidence > floor)
-            if any(target.key(rival.peak.state) == target.key(new) for rival in rivals):
+            if any(self._is_beside(rival.peak.state, new, label[1]) for rival in rivals):
                 return
             if shift is not None and shift.shape == new.x.shape and moved < _SAME_GROUND:
                 start = partial(_likelier, target, start(), replace(new, x=new.x + shift))
@@ -186,6 +188,14 @@ class _Search:
             self._changes[back] = _Change(found.log_evidence, -gain, -shift)
         self._changes[name] = _Change(here, gain, shift)
 
+    def _is_beside(self, known: State, new: State, entry: int) -> bool:
+        """Whether a mode has this structure, and the same other states as the changed ``entry``."""
+        target = self.target
+        if target.key(known) != target.key(new):
+            return False
+        firsts = target.columns[: new.n, :1][(target.choice_columns[: new.n] != entry).all(axis=1)]
+        return bool((abs(known.x[firsts] - new.x[firsts]) < _BESIDE).all())
+
     def run(self, start: State) -> list[_Mode]:
         """Explore, and then trade states for other kinds or switches, and the reverse."""
         self.attempt(start)
@@ -193,7 +203,7 @@ class _Search:
         if not self.modes:
             return self.modes
         if self.target.count is None:
-            self._shake()
+            self._follow_ridges()
             return self.modes
         while (best := self.modes[0].peak.state).n > 1:
             deaths = (without(self.target, best, k) for k in range(best.n))
@@ -205,7 +215,7 @@ class _Search:
         self._spare_choices(self.modes[0])
         self._simplify_larger(self.modes[0])
         self.explore()
-        self._shake()
+        self._follow_ridges()
         self._extend()
         return self.modes
 
@@ -236,26 +246,29 @@ class _Search:
             if plain.log_density > state.log_density - _SAME_GROUND:
                 self.attempt(plain, best.log_evidence - _KEEP_COUNT)
 
-    def _shake(self) -> None:
-        """A state that the data hold loosely often has a second mode, along its ridge."""
-        shaken: list[_Mode] = []
-        for _ in range(_SHAKES):
-            kinds = [self._kinds(mode) for mode in shaken]
+    def _follow_ridges(self) -> None:
+        """For each set of kinds that the loose states have. A ridge may lead to a second mode."""
+        followed: list[Any] = []
+        for _ in range(_RIDGES):
             best = self.modes[0].log_evidence
-            near = (m for m in self.modes if m.log_evidence > best - _KEEP + 1.5)
-            fresh = (m for m in near if m not in shaken)
-            mode = next(
-                (m for m in fresh if m is self.modes[0] or self._kinds(m) not in kinds), None
-            )
-            if mode is None:
+            near = (m for m in self.modes if m.log_evidence > best - _KEEP)
+            if (
+                mode := next((m for m in near if self._loose_kinds(m) not in followed), None)
+            ) is None:
                 return
-            shaken.append(mode)
-            for start in along_ridge(self.target, mode.peak):
-                self.attempt(start, best - _KEEP)
+            followed.append(self._loose_kinds(mode))
+            found = list(stretches(self.target, self.reference, mode.peak, best - _KEEP - 1))
+            self.stretches += found
+            for before, peak in pairwise([mode.peak, *found]):
+                if peak.log_evidence > before.log_evidence - 0.7:
+                    self.attempt(peak.state, best - _KEEP)
             self.explore()
 
-    def _kinds(self, mode: _Mode) -> list[list[int]]:
-        return mode.peak.state.choices[self.target.choice_columns[: mode.peak.state.n]].tolist()
+    def _loose_kinds(self, mode: _Mode) -> tuple[int, dict[int, list[int]]]:
+        state, columns = mode.peak.state, self.target.choice_columns
+        return state.n, {
+            k: state.choices[columns[k]].tolist() for k in loose(self.target, mode.peak)
+        }
 
     def _grow(self, mode: _Mode, must_reach: float) -> None:
         starts = neighbours(self.target, mode.peak, self.reference, False, self.rng)
@@ -338,7 +351,7 @@ def search(
         if modes := whole.modes:
             whole.explore(only=modes[0].peak.state.n, margin=_KEEP)
     else:
-        found = modes = _Search(target, reference, widely, rng).run(start)
+        found = modes = (whole := _Search(target, reference, widely, rng)).run(start)
     if not modes:
         raise UnsupportedModelError(
             f"The density has no finite gradient at the start of {target.names}. Check the "
@@ -348,4 +361,4 @@ def search(
     scale = 1 if found is modes else 1 / share
     for mode in reversed(found):
         log_evidence[mode.peak.state.n - 1] = scale * (mode.log_evidence - found[0].log_evidence)
-    return Findings([mode.peak for mode in modes], reference, log_evidence, price)
+    return Findings([mode.peak for mode in modes], whole.stretches, reference, log_evidence, price)

@@ -158,6 +158,8 @@ class Target:
         self._places: dict[tuple[int, ...], _Places] = {}
         self._point |= self._values.views() | self._choices.views()
         self.evaluations = 0
+        self.tether: tuple[int, float, float] | None = None
+        """A coordinate, a centre and a width: a normal factor by which the search holds it."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state
@@ -295,6 +297,11 @@ class Target:
             on_logs += on_buffer[places.rows] * self._values.buffer[places.rows]
             on_ratios = dirichlet_rows.on_ratios(logs, self._owns[n], on_logs)
             on_x = np.concatenate([on_buffer[places.x], on_ratios])
+        if self.tether:
+            index, centre, width = self.tether
+            log_density -= ((state.x[index] - centre) / width) ** 2 / 2
+            if on_x is not None:
+                on_x[index] -= (state.x[index] - centre) / width**2
         if not np.isfinite(log_density + (0 if on_x is None else on_x.sum())):
             return failed
         sizes = self.data[0].sizes(values[0]) if self.block.hdp else tuple(range(n))

@@ -47,7 +47,7 @@ class Weighing(Fitter):
     """The first proposal from the modes that were ``found``, which ``run`` then improves."""
 
     def __init__(self, target: Target, found: Findings, rng: np.random.Generator) -> None:
-        reference, peaks = found.reference, plausible(found.peaks)
+        reference, peaks = found.reference, plausible(found.peaks) + found.stretches
         keys = {target.key(peak.state) for peak in peaks}
         members = [_laplace(target, found, peak, keys) for peak in peaks]
         self.plain, self.like = list(members), peaks[0].state
