@@ -29,7 +29,7 @@ _UNUSED_STATE = 12.0
 """What a state costs a cell in which no climb found a use for it, in nats."""
 _OTHER_STATE = np.log(20)
 """Two conditions' states are not the same one if their log D differ by more."""
-_TYPICAL = np.log(1.5)
+_TYPICAL, _SCATTERS = np.log(1.5), 3.0
 _LOG_D_SD = {"shown": 0.5, "borrowed": 0.25, "hidden": 2.0}
 
 
@@ -82,8 +82,9 @@ def settle_states(
         motions = {i: x[kind][1] for i, x in sorted(examples.items()) if kind in x}
         found_in = _grouped(conditions, list(motions))
         states.append({"motion_probabilities": kinds, "found_in": list(found_in)})
+        centres = prior_centres(motions, found_in)
         for i in modes:
-            typical = _typical(motions, found_in.get(conditions[i], list(motions)))
+            typical = centres.get(conditions[i]) or _typical(motions, list(motions))
             priors[names[i]].append(_prior(typical, intervals[i], conditions[i] in found_in))
     apart = len(shared) - count
     return {
@@ -211,6 +212,24 @@ def kind_probabilities(examples: Sequence[Example]) -> dict[str, float]:
         for kind in kinds
     ]
     return dict(zip(kinds, softmax(sums).tolist(), strict=True))
+
+
+def prior_centres(
+    motions: Mapping[int, Motion], groups: Mapping[str, list[int]]
+) -> dict[str, Motion]:
+    """For each condition, the example of a state on which its cells' priors are centred.
+
+    Where the data hold a D loosely, its prior picks the mode, and priors that differed by chance
+    would make a change. So a condition gets its own only if it lies beyond the cells' scatter.
+    """
+    sizes = [np.array([motions[i].size for i in cells]) for cells in groups.values()]
+    variance = sum(len(x) * x.var() for x in sizes) / max(len(motions) - len(groups), 1)
+    common, own = (
+        _typical(motions, list(motions)),
+        {k: _typical(motions, x) for k, x in groups.items()},
+    )
+    reach = _SCATTERS * np.sqrt(variance)
+    return {name: common if abs(x.size - common.size) < reach else x for name, x in own.items()}
 
 
 def _typical(motions: Mapping[int, Motion], cells: Sequence[int]) -> Motion:

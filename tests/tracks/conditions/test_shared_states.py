@@ -7,7 +7,12 @@ import pytest
 from scipy.special import softmax
 
 from nobias_ppl.tracks.conditions.cell_modes import Mode, Motion, recast, scout, survey
-from nobias_ppl.tracks.conditions.shared_states import count_posterior, line_up, settle_states
+from nobias_ppl.tracks.conditions.shared_states import (
+    count_posterior,
+    line_up,
+    prior_centres,
+    settle_states,
+)
 from nobias_ppl.tracks.simulate.switching import simulate_tracks
 
 TWO, THREE = [0.02, 2.0], [0.02, 0.25, 2.0]
@@ -119,3 +124,18 @@ def test_a_cell_climbs_from_another_cells_modes_to_its_own_states():
     assert Ds == pytest.approx([0.01, 0.3, 6.0], rel=0.3)
     assert best.log_evidence == pytest.approx(scout(own, options)[0].log_evidence, abs=1)
     assert recast(own, options, best) == [{"brownian": best}] * 3
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "shared"),
+    [
+        ([0.12, 0.4, 0.35, 0.5, 0.15], [0.11, 0.13, 0.1, 0.4, 0.12], True),
+        ([2.0, 2.4, 2.2], [9.0, 11.0, 10.0], False),
+        ([2.0], [9.0], False),
+    ],
+)
+def test_conditions_share_a_prior_unless_they_lie_beyond_the_cells_scatter(first, second, shared):
+    motions = dict(enumerate(Motion({"D": D}, np.log(D), False, 0.01) for D in first + second))
+    cells = list(motions)
+    centres = prior_centres(motions, {"a": cells[: len(first)], "b": cells[len(first) :]})
+    assert (centres["a"] == centres["b"]) == shared
