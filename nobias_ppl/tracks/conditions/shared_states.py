@@ -29,7 +29,7 @@ _UNUSED_STATE = 12.0
 """What a state costs a cell in which no climb found a use for it, in nats."""
 _OTHER_STATE = np.log(20)
 """Two conditions' states are not the same one if their log D differ by more."""
-_TYPICAL, _SCATTERS = np.log(1.5), 3.0
+_TYPICAL, _SCATTERS, _APART = np.log(1.5), 3.0, np.log(4)
 _LOG_D_SD = {"shown": 0.5, "borrowed": 0.25, "hidden": 2.0}
 
 
@@ -228,7 +228,7 @@ def prior_centres(
         _typical(motions, list(motions)),
         {k: _typical(motions, x) for k, x in groups.items()},
     )
-    reach = _SCATTERS * np.sqrt(variance)
+    reach = min(_SCATTERS * np.sqrt(variance), _APART)
     return {name: common if abs(x.size - common.size) < reach else x for name, x in own.items()}
 
 

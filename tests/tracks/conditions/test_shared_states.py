@@ -132,6 +132,7 @@ def test_a_cell_climbs_from_another_cells_modes_to_its_own_states():
         ([0.12, 0.4, 0.35, 0.5, 0.15], [0.11, 0.13, 0.1, 0.4, 0.12], True),
         ([2.0, 2.4, 2.2], [9.0, 11.0, 10.0], False),
         ([2.0], [9.0], False),
+        ([0.05, 0.2, 0.8], [0.6, 2.4, 9.6], False),
     ],
 )
 def test_conditions_share_a_prior_unless_they_lie_beyond_the_cells_scatter(first, second, shared):
