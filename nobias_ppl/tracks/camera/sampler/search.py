@@ -219,13 +219,18 @@ class _Search:
         self._extend()
         return self.modes
 
+    def _unusual(self, state: State) -> list[tuple[int, int]]:
+        """Each entry in use that is not at its likeliest option, with that option."""
+        usual = self.reference.log_options.argmax(axis=1).tolist()
+        entries = self.target.used(state.n)[1].tolist()
+        return [(entry, usual[entry]) for entry in entries if state.choices[entry] != usual[entry]]
+
     def _spare_choices(self, mode: _Mode) -> None:
         """A spread or a corral can stand in for two states, and no single change shows that."""
-        target, state = self.target, mode.peak.state
-        usual = self.reference.log_options.argmax(axis=1)
-        starts = neighbours(target, mode.peak, self.reference, False, self.rng)
-        for entry in (e for e in target.used(state.n)[1].tolist() if state.choices[e] != usual[e]):
-            label = "choose", entry, int(usual[entry])
+        state = mode.peak.state
+        starts = neighbours(self.target, mode.peak, self.reference, False, self.rng)
+        for choice in self._unusual(state):
+            label = "choose", *choice
             known = self._changes.get(self._name(label, state.n), _Change(0, 0))
             if not _EXPLORE < -known.gain < 2 * _SAME_GROUND:
                 continue
@@ -234,15 +239,13 @@ class _Search:
 
     def _simplify_larger(self, best: _Mode) -> None:
         """One more state may win only once it is rid of a choice that it has made needless."""
-        target, larger = self.target, self._highest.get(best.peak.state.n + 1)
-        if not (
-            larger := larger
-            and self.attempt(larger.peak.state, best.log_evidence - 2 * _KEEP_COUNT)
-        ):
+        highest = self._highest.get(best.peak.state.n + 1)
+        larger = highest and self.attempt(highest.peak.state, best.log_evidence - 2 * _KEEP_COUNT)
+        if not larger:
             return
-        state, usual = larger.peak.state, self.reference.log_options.argmax(axis=1)
-        for entry in (e for e in target.used(state.n)[1].tolist() if state.choices[e] != usual[e]):
-            plain = target.evaluate(state.chosen(entry, usual[entry]))
+        state = larger.peak.state
+        for choice in self._unusual(state):
+            plain = self.target.evaluate(state.chosen(*choice))
             if plain.log_density > state.log_density - _SAME_GROUND:
                 self.attempt(plain, best.log_evidence - _KEEP_COUNT)
 
@@ -252,9 +255,8 @@ class _Search:
         for _ in range(_RIDGES):
             best = self.modes[0].log_evidence
             near = (m for m in self.modes if m.log_evidence > best - _KEEP)
-            if (
-                mode := next((m for m in near if self._loose_kinds(m) not in followed), None)
-            ) is None:
+            mode = next((m for m in near if self._loose_kinds(m) not in followed), None)
+            if mode is None:
                 return
             followed.append(self._loose_kinds(mode))
             found = list(stretches(self.target, self.reference, mode.peak, best - _KEEP - 1))
