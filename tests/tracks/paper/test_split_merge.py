@@ -1,4 +1,4 @@
-"""Splits and merges keep the posterior, and cross between counts."""
+"""Splits, merges and jumps between modes keep the posterior, and cross between counts."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,8 @@ from nobias_ppl.tracks.paper.kernels.gaussian_hmm import Labelling, pack_steps
 from nobias_ppl.tracks.paper.kernels.hdp import Concentrations
 from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
 from nobias_ppl.tracks.paper.likelihood import draw_path
+from nobias_ppl.tracks.paper.sampler.crowded import Crowded, occupied
+from nobias_ppl.tracks.paper.sampler.modes import Occupied, fit_modes
 from nobias_ppl.tracks.paper.sampler.seeds import elongated_tracks
 from samplers.hdp_hmm_crossing import close_states, sample_from_both_ends
 from tests.tracks.small import Z_LIMIT, chain_error, z_score
@@ -28,17 +30,17 @@ FIXED = NormalInverseWishart(np.empty(0), np.empty((0, 0, 0)), np.empty(0))
 SEEDS = elongated_tracks(np.random.default_rng(0).normal(0.3, 1, (12, DIMS)), STARTS)
 
 
-def joint_draws(n, rng):
+def joint_draws(n, rng, prior=PRIOR, hyper=HYPER):
     """Parameters, labels and steps from the prior. Each is an exact draw from its posterior."""
-    roots = [stats.invwishart(*p).rvs(n, rng) for p in zip(PRIOR.df, PRIOR.scale, strict=True)]
+    roots = [stats.invwishart(*p).rvs(n, rng) for p in zip(prior.df, prior.scale, strict=True)]
     for covariance in np.stack(roots, axis=1):
-        weights = rng.dirichlet(np.full(L, HYPER.weights / L)) + 1e-300
+        weights = rng.dirichlet(np.full(L, hyper.weights / L)) + 1e-300
         counts = [
-            *(HYPER.transition * weights + np.diag(HYPER.stickiness)),
-            HYPER.initial * weights,
+            *(hyper.transition * weights + np.diag(hyper.stickiness)),
+            hyper.initial * weights,
         ]
         rows, root = np.array([rng.dirichlet(c) for c in counts]), np.linalg.cholesky(covariance)
-        mean = (root @ rng.normal(size=(L, DIMS, 1)))[..., 0] / np.sqrt(PRIOR.strength)[:, None]
+        mean = (root @ rng.normal(size=(L, DIMS, 1)))[..., 0] / np.sqrt(prior.strength)[:, None]
         labels = draw_path(rng, STARTS, rows[-1], rows[:-1])
         steps = mean[labels] + (root[labels] @ rng.normal(size=(len(labels), DIMS, 1)))[..., 0]
         before, counts = np.roll(labels, 1), np.zeros((L + 1, L))
@@ -65,15 +67,23 @@ def features(state, labelling):
     ]
 
 
-def worst_drift(prior, hyper, seeds=SEEDS[:0], n=2000):
-    """The largest standardised mean change that the moves make to any feature of an exact draw."""
-    rng, changes = np.random.default_rng(0), []
-    for state, labelling, data in joint_draws(n, rng):
-        moved = split_and_merge(rng, data, state, hyper, prior, labelling, 60, seeds)
-        changes.append(np.subtract(features(*moved[:2]), features(state, labelling), dtype=float))
+def worst_drift(prior, hyper, seeds=SEEDS[:0]):
+    rng = np.random.default_rng(0)
+
+    def move(state, labelling, data):
+        return split_and_merge(rng, data, state, hyper, prior, labelling, 60, seeds)
+
+    return drift(move, joint_draws(2000, rng))
+
+
+def drift(move, draws):
+    """The largest standardised mean change that a move makes to any feature of an exact draw."""
+    changes = [
+        np.subtract(features(*move(*draw)[:2]), features(*draw[:2]), dtype=float) for draw in draws
+    ]
     changes = np.array(changes)
     assert changes[:, :L].any(axis=1).mean() > 0.25, "the count must change often"
-    return np.abs(changes.mean(axis=0) / stats.sem(changes)).max()
+    return np.abs(changes.mean(axis=0) / (stats.sem(changes) + 1e-12)).max()
 
 
 @pytest.mark.parametrize("prior", [PRIOR, FIXED], ids=["conjugate", "fixed emissions"])
@@ -83,6 +93,27 @@ def test_an_exact_draw_stays_an_exact_draw(prior):
 
 def test_an_exact_draw_stays_one_under_births_and_deaths():
     assert worst_drift(PRIOR, HYPER, SEEDS) < Z_LIMIT
+
+
+@pytest.mark.parametrize("bug", [False, True])
+def test_an_exact_draw_stays_one_under_jumps_between_modes(bug, monkeypatch):
+    # Whole states are proposed at once, which works only if they are well defined.
+    hyper = Concentrations(24.0, 12.0, 12.0, np.array([9.0, 10, 11, 12]))
+    df = np.array([200.0, 220, 240, 260])
+    prior = NormalInverseWishart(df, df[:, None, None] * PRIOR.scale[0] / 6, df / 4)
+    rng, by_count = np.random.default_rng(0), {n: [] for n in range(1, L + 1)}
+    for state, labelling, _ in joint_draws(2000, rng, prior, hyper):
+        by_count[len(used := occupied(labelling))].append(Occupied.among(state, used))
+    parts = by_count[2], by_count[3][::2], by_count[3][1::2], by_count[4]
+    modes = [mode for draws in parts for mode in fit_modes([draws], hyper.transition)]
+    if bug:
+        right = Occupied.log_jacobian
+        monkeypatch.setattr(Occupied, "log_jacobian", lambda x: right(x) + 0.7 * len(x.weights))
+
+    def move(state, labelling, data):
+        return Crowded(rng, data, hyper, prior, SEEDS).jump(modes, state, labelling, 14)
+
+    assert (drift(move, joint_draws(800, rng, prior, hyper)) > Z_LIMIT) == bug
 
 
 def test_a_link_that_hops_between_two_spots_is_given_its_state():

@@ -47,9 +47,12 @@ def _log_weight(
     hyper: Concentrations,
     prior: NormalInverseWishart,
 ) -> float:
-    """The log posterior, over the densities with which ``mass`` and the labels are proposed."""
+    """The log posterior, over the densities with which ``mass`` and the labels are proposed.
+
+    The weights, which sum to 1, are scaled in place to sum to ``mass``.
+    """
     used, length = occupied(labelling.counts), len(state.weights)
-    each, tables, weights = hyper.weights / length, _TABLES * len(used), state.weights.copy()
+    each, tables, weights = hyper.weights / length, _TABLES * len(used), state.weights
     total = labelling.log_likelihood - tables * np.log(mass)
     total += math.lgamma(each * len(used) + tables) - math.lgamma(hyper.weights + tables)
     for k in used:
@@ -209,6 +212,45 @@ def _propose_birth_or_death(
 
 
 @kernel
+def weigh_current(
+    rng: np.random.Generator,
+    data: PackedSteps,
+    parameters: Parameters,
+    hyper: Concentrations,
+    prior: NormalInverseWishart,
+    labelling: Labelling,
+) -> tuple[Parameters, float]:
+    """The side that a jump leaves: a copy with π normalised over its states, and its log weight."""
+    used, mass = occupied(labelling.counts), 0.0
+    for k in used:
+        mass += parameters.weights[k]
+    state = _restricted(parameters, used)
+    fit = label_among(rng, data, state, used, np.empty(0, np.int8)).log_likelihood
+    labelling = Labelling(fit, labelling.counts, labelling.moments)
+    return state, _log_weight(state, mass, labelling, hyper, prior)
+
+
+@kernel
+def weigh_proposed(
+    rng: np.random.Generator,
+    data: PackedSteps,
+    parameters: Parameters,
+    hyper: Concentrations,
+    prior: NormalInverseWishart,
+    used: np.ndarray,
+) -> tuple[Parameters, Labelling, float]:
+    """The side that it reaches, whose labels and whose states' total weight are drawn afresh."""
+    state, length, n = _restricted(parameters, used), len(parameters.weights), len(used)
+    labelling = label_among(rng, data, state, used, np.empty(0, np.int8))
+    if len(occupied(labelling.counts)) < n:
+        return state, labelling, -np.inf
+    each = hyper.weights / length
+    inside = rng.standard_gamma((each + _TABLES) * n)
+    mass = inside / (inside + rng.standard_gamma(each * (length - n)))
+    return state, labelling, _log_weight(state, mass, labelling, hyper, prior)
+
+
+@kernel
 def split_and_merge(
     rng: np.random.Generator,
     data: PackedSteps,
@@ -225,14 +267,8 @@ def split_and_merge(
     ``prior`` each component keeps its emissions, and only the weights and π are split or merged.
     With ``seeds``, which need a prior, some of the tries are births and deaths.
     """
-    used, no_labels = occupied(labelling.counts), np.empty(0, np.int8)
-    state, length = _restricted(parameters, used), len(parameters.weights)
-    mass, each, accepted = 0.0, hyper.weights / length, 0
-    for k in used:
-        mass += parameters.weights[k]
-    fit = label_among(rng, data, state, used, no_labels).log_likelihood
-    labelling = Labelling(fit, labelling.counts, labelling.moments)
-    current = _log_weight(state, mass, labelling, hyper, prior)
+    used, accepted = occupied(labelling.counts), 0
+    state, current = weigh_current(rng, data, parameters, hyper, prior, labelling)
     for _ in range(tries):
         new = _restricted(state, used)
         if len(seeds) and rng.random() < _BIRTHS:
@@ -245,16 +281,8 @@ def split_and_merge(
             new_used, ratio = _propose_merge(rng, new, used, data.starts, prior)
         if not np.isfinite(ratio):
             continue
-        n = len(new_used)
-        labels = label_among(rng, data, new, new_used, no_labels)
-        if len(occupied(labels.counts)) < n:
-            continue
-        inside = rng.standard_gamma((each + _TABLES) * n)
-        new_mass = inside / (inside + rng.standard_gamma(each * (length - n)))
-        proposed = _log_weight(new, new_mass, labels, hyper, prior)
+        new, labels, proposed = weigh_proposed(rng, data, new, hyper, prior, new_used)
         if -rng.standard_exponential() < proposed - current + ratio:
-            state, used, mass, labelling, current = new, new_used, new_mass, labels, proposed
+            state, used, labelling, current = new, new_used, labels, proposed
             accepted += 1
-    for k in used:
-        state.weights[k] *= mass
     return state, labelling, accepted

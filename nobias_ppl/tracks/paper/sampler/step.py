@@ -24,8 +24,14 @@ from nobias_ppl.tracks.paper.kernels.gaussian_hmm import (
 from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
 from nobias_ppl.tracks.paper.likelihood import CustomStepsRV, GaussianStepsRV, table_at
 from nobias_ppl.tracks.paper.sampler.conjugate_hdp import ConjugateHDP, hdp_variables
-from nobias_ppl.tracks.paper.sampler.cooling import COOLING_SWEEPS, CROWDED, cool
+from nobias_ppl.tracks.paper.sampler.crowded import (
+    CROWDED,
+    SURVEY_SWEEPS,
+    Crowded,
+    occupied,
+)
 from nobias_ppl.tracks.paper.sampler.emissions import ConjugateEmissions
+from nobias_ppl.tracks.paper.sampler.modes import Mode
 from nobias_ppl.tracks.paper.sampler.seeds import elongated_tracks
 from nobias_ppl.tracks.paper.sampler.sliced_hdp import SlicedHDP
 from nobias_ppl.tracks.paper.sampler.start import scattered_covariances
@@ -42,7 +48,8 @@ _GAUSSIAN_RECORDS = {
     "mean": ("slot", "axis"),
     "covariance": ("slot", "axis", "other_axis"),
 }
-_WARM_UP_JUMPS, _COOLED_AT = 24, 40
+_WARM_UP_JUMPS, _SURVEYED_AT = 24, 30
+_MODE_JUMPS, _WARM_UP_MODE_JUMPS = 4, 80
 _NO_PRIOR = NormalInverseWishart(np.empty(0), np.empty((0, 0, 0)), np.empty(0))
 
 
@@ -88,6 +95,7 @@ class HDPHMMStep(TrackStep):
         "sweeps": (int, []),
         "log_likelihood": (float, []),
         "split_merge_acceptance": (float, []),
+        "mode_jumps": (int, []),
     }
 
     def __init__(
@@ -159,6 +167,13 @@ class HDPHMMStep(TrackStep):
     def _can_jump(self) -> bool:
         return self._gaussian and self._hdp is not None and self._hdp.is_whole
 
+    def shared_memory(self, point: Point, seed: int) -> dict[str, Any]:
+        """The modes, if a trial chain finds that the tracks need many states."""
+        self.setup_chain(np.random.default_rng(seed), _SURVEYED_AT + 1, 0)
+        for _ in range(_SURVEYED_AT + 1 if self._can_jump and self.jumps != 0 else 0):
+            point = self.step(point)[0]
+        return {"modes": self.memory["modes"]} if "modes" in self.memory else {}
+
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         point, rng, iteration = dict(point), self.rng, self.memory.get("iteration", 0)
         self.memory["iteration"] = iteration + 1
@@ -168,7 +183,7 @@ class HDPHMMStep(TrackStep):
         state = self._parameters(point)
         if not iteration:
             _check_probabilities(state.rows)
-        stats: dict[str, Any] = {"sweeps": 2, "split_merge_acceptance": 0.0}
+        stats: dict[str, Any] = {"sweeps": 2, "split_merge_acceptance": 0.0, "mode_jumps": 0}
 
         labelling = self._label(state)[1]
         if self._can_jump:
@@ -229,10 +244,9 @@ class HDPHMMStep(TrackStep):
             jumps = min(60, 2 + 160_000 // len(self.data.steps)) * (2 if late else 1)
             jumps = max(jumps, _WARM_UP_JUMPS) if self.tune else jumps
         exact = emissions is not None and emissions.is_exact
-        crowded = np.count_nonzero(labelling.counts.sum(axis=0)) >= CROWDED
-        if jumps and exact and crowded and self.tune and iteration == _COOLED_AT:
-            state, labelling = cool(rng, self.data, state, hyper, prior, labelling, self._seeds)
-            stats["sweeps"] += COOLING_SWEEPS
+        if jumps and exact:
+            crowded = Crowded(rng, self.data, hyper, prior, self._seeds)
+            state, labelling = self._cross(crowded, state, labelling, iteration, stats)
         if jumps:
             new, labels, accepted = split_and_merge(
                 rng, self.data, state, hyper, prior, labelling, jumps, self._seeds
@@ -245,6 +259,28 @@ class HDPHMMStep(TrackStep):
         return state, sweep_occupied(
             rng, self.data, state, hyper, prior, exact, labelling, sweeps - 1
         )
+
+    def _cross(
+        self,
+        crowded: Crowded,
+        state: Parameters,
+        labelling: Labelling,
+        iteration: int,
+        stats: dict[str, Any],
+    ) -> tuple[Parameters, Labelling]:
+        """Where the states are many, survey the modes, start in one, and jump between them."""
+        start = self.tune and iteration == _SURVEYED_AT
+        if start and "modes" not in self.memory and len(occupied(labelling)) >= CROWDED:
+            self.memory["modes"] = crowded.survey(state, self.links[0].step_size)
+            stats["sweeps"] += SURVEY_SWEEPS
+        if iteration < _SURVEYED_AT or not self.memory.get("modes"):
+            return state, labelling
+        late = iteration >= self.default_tune_steps + self.first_draws
+        modes = [Mode(*fields) for fields in self.memory["modes"]]  # A checkpoint has plain tuples.
+        tries = _WARM_UP_MODE_JUMPS if self.tune else _MODE_JUMPS * (4 if late else 1)
+        state, labelling, stats["mode_jumps"] = crowded.jump(modes, state, labelling, tries, start)
+        stats["sweeps"] += tries
+        return state, labelling
 
     def _record(self, state: Parameters, labels: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters that the labels were drawn under, with what the labels give."""

@@ -1,0 +1,109 @@
+"""The moves for tracks that need many states (section 5 of samplers/hdp_hmm.md)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters, label_among, sweep_occupied
+from nobias_ppl.tracks.paper.kernels.gaussian import NormalInverseWishart
+from nobias_ppl.tracks.paper.kernels.gaussian_hmm import Labelling, PackedSteps
+from nobias_ppl.tracks.paper.kernels.hdp import Concentrations
+from nobias_ppl.tracks.paper.kernels.split_merge import (
+    split_and_merge,
+    weigh_current,
+    weigh_proposed,
+)
+from nobias_ppl.tracks.paper.sampler.modes import Mode, Occupied, fit_modes, log_proposal
+from nobias_ppl.tracks.paper.sampler.start import scattered_covariances
+
+CROWDED = 5
+"""With fewer occupied states, splits and merges cross between the modes unaided."""
+_PRICES = (1.0,) * 8 + (0.7, 1.4, 1.8, 2.4)
+"""The multiple of a state's log price to which each pilot is cooled, so that the counts differ."""
+_ROUNDS, _JUMPS, _SWEEPS = 400, 12, 8
+_SETTLING, _DRAWS, _THINNING = 400, 1200, 5
+SURVEY_SWEEPS = len(_PRICES) * (_ROUNDS * (_JUMPS + _SWEEPS) + _SETTLING + _DRAWS * _THINNING)
+
+
+def occupied(labelling: Labelling) -> np.ndarray:
+    return np.flatnonzero(labelling.counts.sum(axis=0))
+
+
+@dataclass
+class Crowded:
+    """A posterior with conjugate emissions, at the present concentrations."""
+
+    rng: np.random.Generator
+    data: PackedSteps
+    hyper: Concentrations
+    prior: NormalInverseWishart
+    seeds: np.ndarray
+
+    def _sweep(self, state: Parameters, labelling: Labelling, sweeps: int) -> Labelling:
+        given = self.hyper, self.prior, True
+        return sweep_occupied(self.rng, self.data, state, *given, labelling, sweeps)
+
+    def _cool(
+        self, state: Parameters, labelling: Labelling, price: float
+    ) -> tuple[Parameters, Labelling]:
+        """Let new states come at no price, and then raise the price slowly.
+
+        Among overlapping states a new one earns its price only after the others have made room.
+        """
+        true = self.hyper.weights
+        end = max(true * min(true, 1) ** (price - 1), 1e-290)
+        for gamma in np.geomspace(max(true, 1), end, _ROUNDS).tolist():
+            cheap = self.hyper._replace(weights=gamma)
+            state, labelling, _ = split_and_merge(
+                self.rng, self.data, state, cheap, self.prior, labelling, _JUMPS, self.seeds
+            )
+            labelling = self._sweep(state, labelling, _SWEEPS)
+        return state, labelling
+
+    def survey(self, like: Parameters, step_size: np.ndarray) -> list[Mode]:
+        """The modes that pilots find from dispersed starts."""
+        length, pilots = len(like.weights), []
+        for price in _PRICES:
+            rows = 0.2 / length + 0.8 * np.vstack([np.eye(length), np.full(length, 1 / length)])
+            covariance = scattered_covariances(step_size, like.covariance.shape, self.rng)
+            state = Parameters(rows[-1].copy(), rows, 0 * like.mean, covariance)
+            every = np.arange(length), np.empty(0, np.int8)
+            labelling = self._sweep(state, label_among(self.rng, self.data, state, *every), 1)
+            state, labelling = self._cool(state, labelling, price)
+            labelling, draws = self._sweep(state, labelling, _SETTLING), []
+            for _ in range(_DRAWS):
+                labelling = self._sweep(state, labelling, _THINNING)
+                draws.append(Occupied.among(state, occupied(labelling)))
+            pilots += [draws] if len(draws[0].weights) > 1 else []
+        return fit_modes(pilots, self.hyper.transition)
+
+    @np.errstate(all="ignore")  # A point without a density is rejected.
+    def jump(
+        self,
+        modes: Sequence[Mode],
+        state: Parameters,
+        labelling: Labelling,
+        tries: int,
+        start: bool = False,
+    ) -> tuple[Parameters, Labelling, int]:
+        """Independent proposals from the modes. What it returns is as for ``split_and_merge``.
+
+        To ``start`` a chain, the first proposal that has a density is taken, and no other.
+        """
+        rng, alpha, length = self.rng, self.hyper.transition, len(state.weights)
+        given, accepted = (self.hyper, self.prior), 0
+        current = weigh_current(rng, self.data, state, *given, labelling)[1]
+        current -= log_proposal(modes, Occupied.among(state, occupied(labelling)), alpha, length)
+        for _ in range(tries if start or np.isfinite(current) else 0):
+            if not (states := modes[rng.integers(len(modes))].draw(alpha, rng)):
+                continue
+            slots = rng.permutation(length)[: len(states.weights)]
+            placed = states.placed(state, slots)
+            *new, proposed = weigh_proposed(rng, self.data, placed, *given, np.sort(slots))
+            proposed -= log_proposal(modes, states, alpha, length)
+            if np.isfinite(proposed) and (start or -rng.exponential() < proposed - current):
+                (state, labelling), current, accepted = new, proposed, accepted + 1
+                if start:
+                    break
+        return state, labelling, accepted
