@@ -39,6 +39,7 @@ _TRAIL_GAIN, _TRAIL_DECAY = 0.69, 0.55
 """Near α = 1, the correlation of steps k apart rises with α by about gain × decay^(k - 1)."""
 _EXPONENT_RANGE = (-1.5, 0.62)
 """Within it, the predicted steps cannot grow for ever."""
+_RUN_POWER = 0.4
 _OVERFLOW_PENALTY = 1e6
 
 
@@ -503,6 +504,17 @@ def _toward_speed(belief: Belief, law: Any, level: Number, dims: int) -> list[An
     return found
 
 
+def _favour_the_run(staying: Number, entering: Number) -> tuple[Number, Number]:
+    """The share of the run that goes on, and the factor on the sums of those that start.
+
+    A fresh run may head anywhere, so even an unlikely one would blur a well-known velocity.
+    """
+    odds = (entering + 1e-22) / (staying + 1e-22)
+    kept = np.exp(_RUN_POWER * np.log(np.minimum(odds, 1)))
+    factor = kept / (staying + kept * entering + 1e-22)
+    return 1 - entering * factor, factor
+
+
 def stay(
     total: Number,
     entry: Entry,
@@ -572,6 +584,8 @@ def stay(
     mass = weight + entry.weight + 1e-22
     inverse = 1 / mass
     share, carried = weight * inverse, []
+    if law.looseness:
+        share, inverse = _favour_the_run(weight, entry.weight)
     # What the collapse adds to a variance is absolute, so it is relative to the level that follows.
     molecule = levels and remembered and _mix(levels.molecule, remembered, share)
     per_next = np.exp(-molecule.mean) if molecule else 1
