@@ -15,6 +15,7 @@ _WIDEST = 3.0
 """No direction is taken for wider than this, where a prior or the next mode takes over."""
 _LONGEST_MOVE = 1.5
 _PIECES_PER_COORDINATE = 3
+"""With fewer, their scores can guide a climb, but would overrate the width of its mode."""
 
 
 class Peak(NamedTuple):
@@ -38,6 +39,12 @@ def _along(state: State, active: np.ndarray, change: np.ndarray) -> np.ndarray:
     return x
 
 
+def _has_scores(target: Target, size: int) -> bool:
+    """Whether at least so many pieces have scores."""
+    by_link = any(setup.by_link for setup in target.setups)
+    return not by_link and sum(data.n_pieces for data in target.data) >= size
+
+
 def curvature(target: Target, state: State, active: np.ndarray) -> np.ndarray:
     """Minus the Hessian, with the likelihood's part estimated from the scores of single tracks.
 
@@ -46,8 +53,7 @@ def curvature(target: Target, state: State, active: np.ndarray) -> np.ndarray:
     is differenced without reading a link. Few tracks need differences of the whole gradient.
     """
     size = int(active.sum())
-    few = sum(data.n_pieces for data in target.data) < _PIECES_PER_COORDINATE * size
-    if few or any(setup.by_link for setup in target.setups):
+    if not _has_scores(target, size):
         return _differenced(target, state, active)
     pairs = [data.scores(value) for data, value in zip(target.data, state.values, strict=True)]
     seen: list[list[np.ndarray]] = [[] for _ in pairs]
@@ -120,7 +126,17 @@ def climb(
         state, hopeless = _ascend(target, state, active, covariance, 6 + 3 * turn, goal)
         if hopeless:
             return Peak(state, active, covariance, state.log_density + volume)
-    return peak
+    return _measured(target, peak) if peak and peak.log_evidence > must_reach else peak
+
+
+def _measured(target: Target, peak: Peak) -> Peak:
+    """The mode with its true curvature, if that from the scores rests on too few."""
+    size = int(peak.active.sum())
+    if not _has_scores(target, size) or _has_scores(target, _PIECES_PER_COORDINATE * size):
+        return peak
+    covariance = _invert(_differenced(target, peak.state, peak.active))
+    change = (np.linalg.slogdet(covariance)[1] - np.linalg.slogdet(peak.covariance)[1]) / 2
+    return peak._replace(covariance=covariance, log_evidence=peak.log_evidence + change)
 
 
 def _ascend(
