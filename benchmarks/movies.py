@@ -83,11 +83,9 @@ def main():
         for form in FORMS
         for path, truth in movies.items()
     }
-    parts, totals, blocks = (
-        measure_parts(NAME, runs, parts_parser(__doc__).parse_args().parts),
-        [],
-        [],
-    )
+    parts = measure_parts(NAME, runs, parts_parser(__doc__).parse_args().parts)
+    totals = []
+    blocks = []
     for form, title in FORMS.items():
         fits = [(path.stem, truth, parts[f"{path.stem}_{form}"]) for path, truth in movies.items()]
         means = [(t, x["slow_share"]["mean"], x["mobile_D"]["mean"]) for _, t, x in fits]

@@ -95,10 +95,8 @@ def interferon(folder):
 def cohort(folder):
     idata = nb.unmix(folder / "crc_tcga.csv.gz", **SAMPLING)
     subtypes = pd.read_csv(folder / "crc_tcga_samples.csv", index_col=0)["subtype"]
-    summary, means = (
-        nb.unmixing_summary(idata),
-        nb.score_tables(idata)["mean"].groupby(subtypes).mean(),
-    )
+    summary = nb.unmixing_summary(idata)
+    means = nb.score_tables(idata)["mean"].groupby(subtypes).mean()
     rows = [{"markers": f["markers"], **means[f["name"]].to_dict()} for f in summary["factors"]]
     return {"factors": rows, "converged": summary["converged"]}
 

@@ -141,10 +141,8 @@ _SPEED = Shape(
     brief="moving at {value} µm/s",
     full="speed {value} µm/s, diffusion along the way {D} µm²/s",
 )
-_ADAPTIVE, _POWER_LAW = (
-    ((5.0, 0.0), (1.0, 0.0), (0.2, 0.0)),
-    ((0.0, 0.7), (0.0, 0.11), (0.0, 0.008)),
-)
+_ADAPTIVE = ((5.0, 0.0), (1.0, 0.0), (0.2, 0.0))
+_POWER_LAW = ((0.0, 0.7), (0.0, 0.11), (0.0, 0.008))
 KINDS = (
     Kind("brownian", "Brownian", 6, brownian, ()),
     Kind("fractional", "fractional Brownian", 1, fractional, _POWER_LAW, _EXPONENT),

@@ -33,10 +33,8 @@ def test_plain_pm_sample_finds_the_truth_and_feeds_arviz(problem):
     assert np.isfinite(az.psense(idata, var_names=["noise_variance"])["noise_variance"])
     if not subspace.anchored:
         last = idata["posterior"].isel(chain=0, draw=-1)
-        variance, fitted = (
-            float(last["noise_variance"]),
-            last["scores"].values @ last["vertices"].values,
-        )
+        variance = float(last["noise_variance"])
+        fitted = last["scores"].values @ last["vertices"].values
         along = stats.norm.logpdf(
             subspace.observed[:, :-1], fitted * subspace.spread, variance**0.5
         )

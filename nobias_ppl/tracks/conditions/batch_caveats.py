@@ -105,14 +105,12 @@ def _doubtful_states(joint: Summary, settings: Summary) -> list[str]:
 def _doubtful_matches(joint: Summary) -> list[str]:
     """A state whose D, in some condition, is nearer to that of another state of the reference."""
     reference, *others = joint["conditions"]
-    found, known = (
-        [],
-        {
-            k: np.log(state["apparent_D"]["mean"])
-            for k, state in enumerate(reference["states"])
-            if not state["D_is_upper_bound"]
-        },
-    )
+    found = []
+    known = {
+        k: np.log(state["apparent_D"]["mean"])
+        for k, state in enumerate(reference["states"])
+        if not state["D_is_upper_bound"]
+    }
     for row, k in product(others, known):
         own = np.log(row["states"][k]["apparent_D"]["mean"])
         nearest = min(known, key=lambda j: abs(known[j] - own))

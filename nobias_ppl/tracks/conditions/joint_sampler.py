@@ -45,11 +45,9 @@ def sample_joint(
     cells: xr.Dataset, draws: int = 20_000, random_seed: int | np.random.Generator | None = None
 ) -> xr.Dataset:
     """The posterior of ``joint_model(cells)``, as one chain, under the model's names."""
-    rng, design, centre = (
-        np.random.default_rng(random_seed),
-        Design.of(cells),
-        baseline_centre(cells),
-    )
+    rng = np.random.default_rng(random_seed)
+    design = Design.of(cells)
+    centre = baseline_centre(cells)
     medians = np.column_stack([median_sd(cells, name) for name in design.sds])
     found = [
         _draw(estimate, error, design, np.log(median), draws, rng)

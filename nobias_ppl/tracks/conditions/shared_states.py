@@ -224,10 +224,8 @@ def prior_centres(
     """
     sizes = [np.array([motions[i].size for i in cells]) for cells in groups.values()]
     variance = sum(len(x) * x.var() for x in sizes) / max(len(motions) - len(groups), 1)
-    common, own = (
-        _typical(motions, list(motions)),
-        {k: _typical(motions, x) for k, x in groups.items()},
-    )
+    common = _typical(motions, list(motions))
+    own = {k: _typical(motions, x) for k, x in groups.items()}
     reach = min(_SCATTERS * np.sqrt(variance), _APART)
     return {name: common if abs(x.size - common.size) < reach else x for name, x in own.items()}
 

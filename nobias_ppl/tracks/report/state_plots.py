@@ -26,10 +26,8 @@ _TYPE_COLORS = ("#d9dee5", "#8d99ae", "#4a5568", "#1c2430", "#b8a88a")
 def spectrum_plot(draws: xr.Dataset, slow_below: float, names: Sequence[str]) -> Plot:
     parts, edges = distributions.spectrum(draws, shares_of(draws)), distributions.D_EDGES
     shown = distributions.occupied(parts, 0.01)
-    D, density = (
-        distributions.middles(edges)[shown],
-        parts[:, shown] / np.log10(edges[1] / edges[0]),
-    )
+    D = distributions.middles(edges)[shown]
+    density = parts[:, shown] / np.log10(edges[1] / edges[0])
     figure = new_figure(height=2.8)
     axes = figure.subplots()
     for state, part in enumerate(density):
@@ -116,10 +114,8 @@ def transition_plot(summary: Mapping[str, Any], names: Sequence[str]) -> Plot:
         if rate["mean"] is None:
             label, line = f"< {number(rate['upper'], 2)}", {"linewidth": 0.7, "linestyle": ":"}
         else:
-            label, line = (
-                number(rate["mean"], 2),
-                {"linewidth": 0.6 + 2.4 * rate["mean"] / leaving.max()},
-            )
+            label = number(rate["mean"], 2)
+            line = {"linewidth": 0.6 + 2.4 * rate["mean"] / leaving.max()}
         _arrow(axes, circles[source], circles[target], color(source), label, line)
     low, high = centres.min(axis=0) - 0.36, centres.max(axis=0) + 0.36
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")

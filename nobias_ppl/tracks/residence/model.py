@@ -108,11 +108,9 @@ def observe_stays(
 
     own, leaves = _data("condition_of_cell", condition, "cell"), condition >= 0
     light = _data("light_of_cell", cells["light"].to_numpy(), "cell")
-    in_time, in_share, in_bleaching = (
-        _scatter("time", time_sd, cells, leaves, ("slot",)),
-        _scatter("share", share_sd, cells, leaves, ("slot",)),
-        _scatter("bleaching", bleaching_sd, cells, np.ones(len(cells), bool), ()),
-    )
+    in_time = _scatter("time", time_sd, cells, leaves, ("slot",))
+    in_share = _scatter("share", share_sd, cells, leaves, ("slot",))
+    in_bleaching = _scatter("bleaching", bleaching_sd, cells, np.ones(len(cells), bool), ())
     return observe_spans(
         stays,
         n_classes=n_classes[own] * (own >= 0),

@@ -73,10 +73,8 @@ def camera_states(records: xr.Dataset, keep_order: bool) -> tuple[list[xr.Datase
 
     The first dataset pools the likelihoods. If there are several, one for each follows.
     """
-    counts, intervals = (
-        records["n_components"].data.astype(int),
-        records["frame_interval"].data[0, 0],
-    )
+    counts = records["n_components"].data.astype(int)
+    intervals = records["frame_interval"].data[0, 0]
     by_slot = records.isel(slot=slice(counts.max()), next_slot=slice(counts.max()))
     each = [
         {

@@ -41,11 +41,9 @@ class Layout(NamedTuple):
 def _correction_table() -> np.ndarray:
     """(powers, knots) what ``log_moment``'s Laplace approximation lacks, by quadrature in log x."""
     place = np.linspace(-1, 1, _KNOTS + 1).clip(-0.999, 0.999)[:, None]
-    z, power, nodes = (
-        2 * place / (1 - abs(place)),
-        np.exp(_POWERS)[:, None, None],
-        np.arange(-60, 26),
-    )
+    z = 2 * place / (1 - abs(place))
+    power = np.exp(_POWERS)[:, None, None]
+    nodes = np.arange(-60, 26)
     mode = (z + np.sqrt(z**2 + 4 * power)) / 2
     shift = np.minimum(np.sinh(nodes / 6) / np.sqrt(mode**2 + power), 50)
     heights = power * shift - ((mode * np.exp(shift) - z) ** 2 - (mode - z) ** 2) / 2
@@ -118,12 +116,10 @@ def log_ratios(
     log_dirichlet += math.lgamma(total_power) - count * math.lgamma(alpha)
     log_dirichlet += (alpha - 1) * log_blur - (total_power - 1) * math.log(total_blur)
 
-    terms, depths, slopes, hazards = (
-        np.empty(count + 2),
-        np.empty(count),
-        np.empty(count),
-        np.empty(count),
-    )
+    terms = np.empty(count + 2)
+    depths = np.empty(count)
+    slopes = np.empty(count)
+    hazards = np.empty(count)
     by_inverse, by_blur, by_volume = np.zeros((count, count)), np.zeros(count), 0.0
     for i in range(len(points)):
         noise = layout.sample_noise[i]

@@ -120,10 +120,8 @@ def anchored_density(vertices: np.ndarray, prior: VertexPrior, gradient: np.ndar
                 if min(r, s) >= prior.n_named and shares[s, r] >= shares[r, r]:
                     density = -np.inf
                 own = prior.own_error[s, r]
-                gap, shared = (
-                    (shares[s, r] - prior.leak[s, r]) / own,
-                    prior.shared_error[s, r] / own,
-                )
+                gap = (shares[s, r] - prior.leak[s, r]) / own
+                shared = prior.shared_error[s, r] / own
                 squares += gap * gap
                 product += gap * shared
                 reach += shared * shared

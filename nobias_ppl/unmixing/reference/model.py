@@ -58,10 +58,8 @@ def reference_unmixing_model(panel: Panel, priors: Mapping[str, Prior] | None = 
         mean_amounts = prior("mean_amounts", pm.Exponential, "type", lam=len(panel.types))
         platform_sd = prior("platform_sd", pm.LogNormal, mu=np.log(0.3), sigma=1)
         trend = prior("platform_trend", pm.Normal, mu=0, sigma=0.3)
-        mixture, mean_levels = (
-            pt.log(signatures @ mean_amounts + FLOOR),
-            data("mean_levels", "marker"),
-        )
+        mixture = pt.log(signatures @ mean_amounts + FLOOR)
+        mean_levels = data("mean_levels", "marker")
         pm.Deterministic("platform", mean_levels - mixture, dims="marker")
         pm.StudentT(
             "mean_sample",

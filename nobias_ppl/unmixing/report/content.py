@@ -128,18 +128,18 @@ def _reference_methods(idata: xr.DataTree) -> str:
 
 def _subspace_methods(settings: dict[str, Any], fixed: Any, count: int) -> str:
     if settings.get("model") == "paper":
-        evidence, model = (
-            "an Occam term (Minka 2000) for each",
+        evidence = "an Occam term (Minka 2000) for each"
+        model = (
             "Scores had a uniform prior on the simplex, and signatures were non-negative to within "
-            "their standard errors. ",
+            "their standard errors. "
         )
     elif "yield_sd" in fixed:
         placed = {"reference": "a reference", "markers": "given marker genes"}
-        evidence, model = (
-            "a hand-set prior on the spectrum",
+        evidence = "a hand-set prior on the spectrum"
+        model = (
             "The robust model was used: genes and samples were weighted by their noise, signatures "
             f"had a prior about {placed.get(settings['types_from'], 'the most specific genes')}, "
-            "and the genes' misfit and each sample's purity were inferred. ",
+            "and the genes' misfit and each sample's purity were inferred. "
         )
     else:
         evidence = "an Occam term for each"

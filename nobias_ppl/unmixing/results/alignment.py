@@ -38,10 +38,8 @@ def matching_orders(vertices: np.ndarray, n_named: int = 0) -> np.ndarray:
 
 def relabelled(idata: xr.DataTree, *names: str) -> xr.DataTree:
     """With each count's factors matched, most abundant first, in the vertices and scores named."""
-    posterior, counts = (
-        idata["posterior"].to_dataset(),
-        idata["sample_stats"]["n_factors"].to_numpy(),
-    )
+    posterior = idata["posterior"].to_dataset()
+    counts = idata["sample_stats"]["n_factors"].to_numpy()
     vertices, scores = (posterior[name].to_numpy() for name in names)
     orders = np.broadcast_to(np.arange(vertices.shape[2]), vertices.shape[:3]).copy()
     for count in np.unique(counts):

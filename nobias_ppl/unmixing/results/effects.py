@@ -29,10 +29,8 @@ def draw_effects(idata: xr.DataTree, covariate: Covariate, rng: np.random.Genera
             else about(group.mean(axis=2), pooled, freedom, size)
             for group, own, size in zip(groups, squares, np.bincount(values).tolist(), strict=True)
         ]
-        effects, (reference, *levels) = (
-            np.stack(means[1:], axis=-1) - means[0][..., None],
-            covariate.levels,
-        )
+        effects = np.stack(means[1:], axis=-1) - means[0][..., None]
+        (reference, *levels) = covariate.levels
     else:
         centred = values - values.mean()
         slope = centred @ scores / (centred @ centred)

@@ -144,10 +144,8 @@ def _factors(
 
 def _errors(genes: GeneMap, sampled: xr.DataTree) -> np.ndarray:
     """(chain, draw) equation 10 of the supplement, in the input's units."""
-    scores, vertices = (
-        np.asarray(recorded(sampled, "scores")),
-        sampled["posterior"]["vertices"].to_numpy(),
-    )
+    scores = np.asarray(recorded(sampled, "scores"))
+    vertices = sampled["posterior"]["vertices"].to_numpy()
     stats = sampled["sample_stats"]
     yields = stats["yields"].to_numpy() if "yields" in stats else np.ones(vertices.shape[:3])
     gram, weights = genes.loadings.T @ genes.loadings, genes.sample_scale**2

@@ -176,10 +176,8 @@ def test_a_stray_spot_is_bridged_like_a_gap():
     spoilt, kept = path.copy(), np.arange(9) != 4
     spoilt[4] += 40
     named = {"D": 1, "localization_error": 0.3, "exposure": 0.4, "outlier_scale": 50}
-    whole, bridged = (
-        packed(tracks_from([spoilt])),
-        packed(tracks_from([path[kept]], [np.flatnonzero(kept)])),
-    )
+    whole = packed(tracks_from([spoilt]))
+    bridged = packed(tracks_from([path[kept]], [np.flatnonzero(kept)]))
     stray = np.log(1e-3) + stats.norm(0, 50).logpdf(spoilt[4] - spoilt[3]).sum()
     value = value_of(whole, **named, stray_share=1e-3)
     wanted = bridged.total(value_of(bridged, **named)) + stray + 7 * np.log1p(-1e-3)

@@ -9,11 +9,9 @@ from nobias_ppl.tracks.camera.kernels.tracing import OPERATIONS, Tape, Trace
 
 @pytest.mark.parametrize("name", [operation.ufunc for operation in OPERATIONS.values()])
 def test_the_tape_gives_numpys_value_and_its_differences(name):
-    function, trace, x = (
-        getattr(np, name, None) or getattr(special, name),
-        Trace(),
-        np.array([2, 0.7]),
-    )
+    function = getattr(np, name, None) or getattr(special, name)
+    trace = Trace()
+    x = np.array([2, 0.7])
     tape = Tape(trace, [function(*[trace.input(), trace.input()][: function.nin])])
     found, values = tape(x)
     assert found[0] == pytest.approx(float(function(*x[: function.nin])))

@@ -90,10 +90,8 @@ def test_a_tilt_keeps_the_evidence_and_evens_the_weights(weighed):
 
 def test_tilted_draws_follow_the_tilts_density():
     """Against quadrature, for the logarithm of a gamma variable beside a member with no tilt."""
-    rng, sketch = (
-        np.random.default_rng(0),
-        normal_sketch(np.zeros(1), np.eye(1) / 3, np.zeros(1, bool)),
-    )
+    rng = np.random.default_rng(0)
+    sketch = normal_sketch(np.zeros(1), np.eye(1) / 3, np.zeros(1, bool))
     seen = [(x, 3 - 3 * np.exp(x)) for x in rng.normal(0, 0.6, (200, 1))]
     tilt = fit_tilt([Family([0], [sketch], np.ones((1, 1), bool), [seen])], 2, rng)
     z = np.linspace(-6, 6, 2001)

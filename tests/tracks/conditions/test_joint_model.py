@@ -64,11 +64,9 @@ def test_only_terms_that_the_design_can_show_are_in_the_model(conditions, replic
 
 def test_the_collapsed_model_equals_a_dense_normal():
     cells = experiment(np.random.default_rng(1), "aaaabbbcc", [*"1122112", "", "2"], sd=0.4)
-    design, estimate, error = (
-        Design.of(cells),
-        cells["estimate"].data[:, 0],
-        cells["error"].data[:, 0],
-    )
+    design = Design.of(cells)
+    estimate = cells["estimate"].data[:, 0]
+    error = cells["error"].data[:, 0]
     sds = np.array([[0.3, 0.2, 0.1], [0.05, 1.0, 0.6]])
     law = conditional(estimate, error, design, sds)
     X = np.column_stack([np.ones(9), design.condition == 1, design.condition == 2])
@@ -183,10 +181,8 @@ def test_the_step_down_is_sidaks_for_independent_effects_and_free_for_mirrored_o
 
 @pytest.mark.parametrize(("interval", "tested"), [(0.01, 4), (0.05, 2)])
 def test_without_shared_states_a_D_is_compared_only_at_one_frame_interval(interval, tested):
-    rng, nothing = (
-        np.random.default_rng(10),
-        dict.fromkeys(("n_switches", "spread", "slow_part"), ()),
-    )
+    rng = np.random.default_rng(10)
+    nothing = dict.fromkeys(("n_switches", "spread", "slow_part"), ())
     cells = {
         str(i): {"estimate": rng.normal(2 * (i > 2), 0.1, 4), "error": [0.1] * 4} for i in range(6)
     }

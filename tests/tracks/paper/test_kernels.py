@@ -125,12 +125,10 @@ def test_ragged_tracks_match_hmmlearn_and_their_own_labels(dims):
     lengths = np.append(rng.geometric(0.15, 300), 700)
     steps, starts = rng.normal(size=(lengths.sum(), dims)), np.cumsum([0, *lengths])
     peer = GaussianHMM(5, covariance_type="full")
-    peer.startprob_, peer.transmat_, peer.means_, peer.covars_ = (
-        rows[-1],
-        rows[:-1],
-        mean,
-        covariance,
-    )
+    peer.startprob_ = rows[-1]
+    peer.transmat_ = rows[:-1]
+    peer.means_ = mean
+    peer.covars_ = covariance
     expected, smoothed = peer.score_samples(steps, lengths)
 
     table = log_emissions(steps, mean, covariance)
@@ -162,12 +160,10 @@ def test_a_million_steps_keep_their_precision(lengths):
     rows, mean, covariance = parameters(3, 2)
     steps, starts = np.random.default_rng(3).normal(size=(1_000_000, 2)), np.cumsum([0, *lengths])
     peer = GaussianHMM(3, covariance_type="full")
-    peer.startprob_, peer.transmat_, peer.means_, peer.covars_ = (
-        rows[-1],
-        rows[:-1],
-        mean,
-        covariance,
-    )
+    peer.startprob_ = rows[-1]
+    peer.transmat_ = rows[:-1]
+    peer.means_ = mean
+    peer.covars_ = covariance
     found = lane_pass(steps, starts, rows, mean, covariance)[1]
     assert found.log_likelihood == pytest.approx(peer.score(steps, lengths), rel=2e-7)
     assert found.counts.sum() == found.moments[:, 2, 2].sum() == 1_000_000
@@ -202,10 +198,8 @@ def test_the_ops_gradient_matches_finite_differences():
 
 def test_table_counts_have_the_chinese_restaurants_mean():
     rng, weights = np.random.default_rng(6), np.array([0.3, 0.7])
-    counts, hyper = (
-        np.array([[5000.0, 40], [1, 3], [0, 900]]),
-        hdp.Concentrations(1.0, 2.0, 4.0, np.full(2, 30.0)),
-    )
+    counts = np.array([[5000.0, 40], [1, 3], [0, 900]])
+    hyper = hdp.Concentrations(1.0, 2.0, 4.0, np.full(2, 30.0))
     drawn = np.array([hdp.draw_tables(rng, counts, weights, hyper)[0] for _ in range(4000)])
     for (j, k), customers in np.ndenumerate(counts):
         served = (2 if j == 2 else 4) * weights[k]

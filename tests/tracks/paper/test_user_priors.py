@@ -230,10 +230,8 @@ def test_densities_match_scipy():
         nb.StepMeans("mean", nb.InverseWishart("covariance", 4, [[2, 1], [1, 3]], 4), 6)
     rows, transition = np.pad(rng.dirichlet(np.ones(3), 5), [(0, 0), (0, 1)]), np.eye(4)
     transition[:3] = rows[2:]
-    covariance, mean = (
-        stats.invwishart(5, np.eye(2)).rvs(4, random_state=rng),
-        rng.normal(size=(4, 2)),
-    )
+    covariance = stats.invwishart(5, np.eye(2)).rvs(4, random_state=rng)
+    mean = rng.normal(size=(4, 2))
     point = {
         "count": 3,
         "weights": rows[0],

@@ -137,10 +137,8 @@ def test_the_chain_matches_importance_sampling_from_the_prior_across_counts():
     points = chain(nb.ReversibleJump(model=model, jumps=5, pilot_sweeps=200), model, 2500)
 
     def statistics(counts, vertices, log_alpha, purity_odds):
-        reach, nearest = (
-            np.linalg.norm(vertices, axis=2),
-            np.linalg.norm(vertices - POINTS[0], axis=2),
-        )
+        reach = np.linalg.norm(vertices, axis=2)
+        nearest = np.linalg.norm(vertices - POINTS[0], axis=2)
         return (
             counts == 2,
             counts == 3,
@@ -152,11 +150,9 @@ def test_the_chain_matches_importance_sampling_from_the_prior_across_counts():
 
     counts = rng.choice([1, 2, 3], size, p=[0.1, 0.4, 0.5])
     alpha, purity = rng.lognormal(0.3, 0.6, size), rng.beta(2, 3, size)
-    drawn, weights, layouts = (
-        np.zeros((size, 3, 2)),
-        np.empty(size),
-        Layouts(subspace, POINTS, 1 / 1.3),
-    )
+    drawn = np.zeros((size, 3, 2))
+    weights = np.empty(size)
+    layouts = Layouts(subspace, POINTS, 1 / 1.3)
     for j, n in enumerate(counts):
         drawn[j, :n, : n - 1] = vertices = model["vertices"].owner.op.draw(rng, n)
         layout = layouts(n, 1, 1, alpha[j], purity[j], 0.3)

@@ -202,10 +202,8 @@ def restart(
     """The entry of a state by a wrong link, after which the track follows another molecule."""
     term, sums = _foreign_term(link, prior, density, variance), []
     for moments, relative, axes in zip(groups, link.noise, link.displacement, strict=True):
-        motion, noise = (
-            term.weight * moments.after,
-            term.weight * _point_noise(moments, relative, 1),
-        )
+        motion = term.weight * moments.after
+        noise = term.weight * _point_noise(moments, relative, 1)
         parts = (motion + noise, None) if spot_variance is None else (motion, noise)
         sums.append(Sums((0,) * len(axes), *parts))
     spot = spot_variance and Level(0, term.weight * spot_variance)

@@ -46,12 +46,10 @@ class _Call:
     """The code of one formula. An operation is emitted when it is first needed."""
 
     def __init__(self, builder: Any, trace: t.Trace, operands: Any, registers: Any) -> None:
-        self.builder, self.trace, self.operands, self.registers = (
-            builder,
-            trace,
-            operands,
-            registers,
-        )
+        self.builder = builder
+        self.trace = trace
+        self.operands = operands
+        self.registers = registers
         self.known = {place: fill(value) for value, place in trace.constants.items()}
 
     def address(self, array: Any, operand: int) -> Any:

@@ -212,10 +212,8 @@ class PackedCamera:
 
     def seen_msd(self, value: Value) -> np.ndarray:
         """(states, lags) each state's blurred MSD at a few lags, without noise."""
-        camera, interval = (
-            self.layout(value.states).unpack(value.vector),
-            self.recording.frame_interval,
-        )
+        camera = self.layout(value.states).unpack(value.vector)
+        interval = self.recording.frame_interval
         lags = _NODE_FRAMES * interval + _NODE_OFFSETS * camera["exposure"] + LEAST_LAG
         found = []
         for k, kind in enumerate(camera["kind"].astype(int)):

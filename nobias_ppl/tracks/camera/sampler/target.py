@@ -201,11 +201,9 @@ class Target:
 
     def reorder(self, state: State, order: Any) -> State:
         """The same value of the model, with its states listed in another order."""
-        values, choices, (vectors, matrices) = (
-            state.x.copy(),
-            state.choices.copy(),
-            self.rows(state),
-        )
+        values = state.x.copy()
+        choices = state.choices.copy()
+        vectors, matrices = self.rows(state)
         values[self.columns[: state.n]] = state.x[self.columns[order]]
         choices[self.choice_columns[: state.n]] = state.choices[self.choice_columns[order]]
         rows = Rows(vectors[:, order], matrices[:, order][:, :, order])

@@ -93,11 +93,9 @@ def fit_tilt(families: Sequence[Family], members: int, rng: np.random.Generator)
     kinship, active = np.zeros((members, total), np.float32), np.zeros((members, size), bool)
     start = 0
     for family, owners, u, misfit in usable:
-        own, width, alike = (
-            slice(start, start := start + len(u)),
-            u.shape[1],
-            family.kinship()[:, owners],
-        )
+        own = slice(start, start := start + len(u))
+        width = u.shape[1]
+        alike = family.kinship()[:, owners]
         anchors[:width, own], pulls[:width, own] = _regress(
             u, misfit, family.active[owners], alike[owners]
         )

@@ -53,10 +53,8 @@ class Weighing(Fitter):
         self.plain, self.like = list(members), peaks[0].state
         for n in sorted(set(target.counts) - {peak.state.n for peak in peaks}):
             state = target.build(range(n), self.like.choices, self.like.x, target.even_rows(n))
-            sketch, rows = (
-                _prior_sketch(target, reference, state),
-                target.used(n)[0] >= target.n_values,
-            )
+            sketch = _prior_sketch(target, reference, state)
+            rows = target.used(n)[0] >= target.n_values
             choices = np.full(len(state.choices), -1), reference.log_options
             log_mass = peaks[0].log_evidence + _LOG_ELSEWHERE
             members.append(Member(sketch, rows, np.arange(n), 1.0, *choices, log_mass))
@@ -184,10 +182,8 @@ def _laplace(target: Target, found: Findings, peak: Peak, keys: set[tuple[int, .
     part = normal_sketch(state.x[active], covariance, target.logits(state.n)[active])
     sketch = _prior_sketch(target, found.reference, state).with_part(own, part)
 
-    entries, rivals = (
-        np.arange(len(state.choices)),
-        [p for p in found.peaks if p.state.n == state.n],
-    )
+    entries = np.arange(len(state.choices))
+    rivals = [p for p in found.peaks if p.state.n == state.n]
     prior = np.minimum(np.exp(found.reference.log_options), 0.3)
     prior /= 1 + (target.n_links / _FEW_LINKS) ** 1.5
     odds = np.zeros(prior.shape)

@@ -96,7 +96,7 @@ class Crowded:
         current = weigh_current(rng, self.data, state, *given, labelling)[1]
         current -= log_proposal(modes, Occupied.among(state, occupied(labelling)), alpha, length)
         for _ in range(tries if start or np.isfinite(current) else 0):
-            if not (states := modes[rng.integers(len(modes))].draw(alpha, rng)):
+            if not (states := modes[int(rng.integers(len(modes)))].draw(alpha, rng)):
                 continue
             slots = rng.permutation(length)[: len(states.weights)]
             placed = states.placed(state, slots)

@@ -200,10 +200,8 @@ class ResidenceStep(BlockStep):
     def _rescale(self, state: _State) -> _State:
         """To a spread between cells that is drawn afresh."""
         centre, scale = self.atlas.setting(state.region).spread, _WIDER * self.atlas.spread_sd
-        old, new = (
-            (state.setting.spread - centre) / scale,
-            student_t.draw(len(scale), _DEGREES, self.rng),
-        )
+        old = (state.setting.spread - centre) / scale
+        new = student_t.draw(len(scale), _DEGREES, self.rng)
         log_odds = student_t.log_density(old, _DEGREES) - student_t.log_density(new, _DEGREES)
         setting = Setting(state.setting.counts, centre + scale * new)
         return self._carry(state, setting, state.region, log_odds)

@@ -122,10 +122,8 @@ def dilate(rng: np.random.Generator, target: Target, state: State, name: str, st
     before, after = (s.samples.concentration.sum() + len(s.scores) for s in (state, moved))
     factor = np.sqrt(after / before)
     centre = invert_lifted(state.vertices)[0][0]
-    moved.vertices, moved.scores = (
-        factor * state.vertices,
-        centre + (state.scores - centre) / factor,
-    )
+    moved.vertices = factor * state.vertices
+    moved.scores = centre + (state.scores - centre) / factor
     if not moved.scores.min() > 1e-9 or not state.scores.min() > 1e-9:
         return state
     log_ratio = dilation_jacobian(factor, *state.scores.shape)
