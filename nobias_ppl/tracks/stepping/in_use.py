@@ -19,8 +19,14 @@ def in_use(model: pm.Model, aligned: xr.DataTree, slot_dims: tuple[str, ...]) ->
     idle = _idle(model, posterior)
     used = slice(int(np.quantile(counts, 0.5, method="higher")))
     posterior = posterior.isel(dict.fromkeys(slot_dims, used), missing_dims="ignore")
-    constant = [name for name, x in posterior.items() if (x.data == x.data[0, 0]).all()]
+    constant = [name for name, x in posterior.items() if _has_no_rhat(x.data)]
     return posterior.set_coords([*idle, *constant])
+
+
+def _has_no_rhat(draws: np.ndarray) -> bool:
+    """A constant, or choices of which one is certain, such as the states' kinds."""
+    fixed = (draws == draws[0, 0]).all(axis=(0, 1))
+    return bool(fixed.all() if draws.dtype.kind == "f" else fixed.any())
 
 
 def _idle(model: pm.Model, posterior: xr.Dataset) -> list[str]:
