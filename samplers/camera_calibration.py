@@ -145,7 +145,8 @@ if __name__ == "__main__":
     parser.add_argument("--replicates", type=int, default=REPLICATES)
     parser.add_argument("--thin", type=int, default=5)
     parser.add_argument("--bug", choices=BUGS)
+    parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     with planted(args.bug):
-        found = StudyWithEnds().ranks(args.replicates, args.thin, np.random.default_rng(0))
+        found = StudyWithEnds().ranks(args.replicates, args.thin, np.random.default_rng(args.seed))
     conclude(found, QUANTITIES, "camera", args.bug)
