@@ -14,7 +14,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 NEEDS_MORE = re.compile(r"uv run|blood\.csv|bulk\.csv")
 """Blocks that need a clone or the reader's own files."""
 PAGES = [
-    *(pytest.param(page, marks=pytest.mark.examples) for page in ("tutorial", "extending")),
+    pytest.param("extending", marks=pytest.mark.examples),
     *(
         pytest.param(page, marks=pytest.mark.slow)
         for page in (
@@ -22,6 +22,7 @@ PAGES = [
             "conditions",
             "residence",
             "results",
+            "tutorial",
             "unmixing",
             "unmixing_models",
         )

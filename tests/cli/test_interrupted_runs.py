@@ -24,7 +24,7 @@ def fit(tmp_path_factory):
     tracks = str(tmp_path_factory.mktemp("input") / "tracks.csv")
     main(["simulate", "tracks", "--tracks=100", "--seed=1", f"--out={tracks}"])
     options = "--unit um --frame-interval 0.04 --chains 2 --draws 150 --tune 50"
-    options += " --max-states 2 --motion brownian"
+    options += " --exposure 0.04 --max-states 3 --motion brownian"
     return ["fit", tracks, *options.split(), "--no-classify", "--no-report"]
 
 

@@ -176,7 +176,7 @@ def test_kinds_of_motion_are_found_and_a_brownian_fit_of_them_fails_its_check():
     assert_near(states["radius"][..., 0], 0.12)
     assert_near(states["speed"][..., 1], 2.5)
     assert summary["fit_check"]["passed"] and summary["states"][0]["speed"] is None
-    brownian = summary_dict(nb.fit_tracks(tracks, motion="brownian", **SHORT))
+    brownian = summary_dict(nb.fit_tracks(tracks, motion="brownian", max_states=3, **SHORT))
     assert "fit check failed" in brownian["warnings"][0]
 
 
@@ -197,7 +197,7 @@ def test_a_slab_stray_spots_and_uneven_molecules_make_no_state_and_no_switching(
 
 def test_occupancy_is_as_uncertain_as_the_share_of_molecules():
     options = {"rates": np.zeros((2, 2)), "population": [0.5, 0.5], "n_tracks": 100, "n_steps": 40}
-    occupancy = nb.approximate_fit(simulate(**options)[0], motion="brownian")["states"]["occupancy"]
+    occupancy = nb.approximate_fit(simulate(**options)[0])["states"]["occupancy"]
     assert float(occupancy[..., 0].std()) == pytest.approx((0.25 / 100) ** 0.5, rel=0.2)
 
 
