@@ -133,3 +133,19 @@ def test_the_search_trades_a_spread_of_D_for_a_state_and_back(index, true_count)
             target, target.from_point(model.initial_point(0)), rng, here=False, widely=True
         )
     assert found.log_evidence[true_count - 1] > -4
+
+
+@pytest.mark.slow
+def test_the_search_undoes_a_switch_that_later_ones_make_needless(shared):
+    """Switches on frame boundaries gain 6 nats here at first, and lose 8 beside stray spots."""
+    [path] = (shared / "data" / "tracks").glob("*/*CTCF*rep1_cell02.mat")
+    slow = {"motion": "fractional", "D": 0.177, "exponent": 0.25}
+    states = [state | {"log_D_sd": 0.5} for state in (slow, {"D": 0.5}, {"D": 4.0})]
+    model = nb.camera_model(nb.read_tracks(path), states=states, focal_depth=0.7)
+    target, rng = nb.CameraStep(model=model).target, np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        found = search(
+            target, target.from_point(model.initial_point(0)), rng, here=False, widely=False
+        )
+    best = target.to_point(found.peaks[0].state)
+    assert best["stray_spots"] and not best["on_boundary"]

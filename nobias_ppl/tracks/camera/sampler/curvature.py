@@ -50,7 +50,7 @@ def curvature(target: Target, state: State, active: np.ndarray) -> np.ndarray:
 
     As a function of the filter's coefficients the log-likelihood is nearly quadratic, with the sum
     of the scores' outer products as its curvature (Berndt, Hall, Hall and Hausman 1974). All else
-    is differenced without reading a link. Few tracks need differences of the whole gradient.
+    is differenced without reading a link. Very few tracks need differences of the whole gradient.
     """
     size = int(active.sum())
     if not _has_scores(target, size):

@@ -202,10 +202,7 @@ class _Search:
         self.explore()
         if not self.modes:
             return self.modes
-        if self.target.count is None:
-            self._follow_ridges()
-            return self.modes
-        while (best := self.modes[0].peak.state).n > 1:
+        while self.target.count is not None and (best := self.modes[0].peak.state).n > 1:
             deaths = (without(self.target, best, k) for k in range(best.n))
             self.attempt(_likelier(self.target, *deaths))
             self.explore(only=best.n - 1, margin=0)
@@ -226,7 +223,10 @@ class _Search:
         return [(entry, usual[entry]) for entry in entries if state.choices[entry] != usual[entry]]
 
     def _spare_choices(self, mode: _Mode) -> None:
-        """A spread or a corral can stand in for two states, and no single change shows that."""
+        """Undo each unusual choice again, since a later one may have taken over its work.
+
+        So may one more state: a spread or a corral can stand in for two.
+        """
         state = mode.peak.state
         starts = neighbours(self.target, mode.peak, self.reference, False, self.rng)
         for choice in self._unusual(state):
