@@ -80,7 +80,7 @@ def judge(summary, truth):
         "Rates": rates[off].tolist(),
         "Called Brownian": [state["motion"] == "brownian" for state in states],
     }
-    return {"covered": covered}
+    return {"covered": covered, "D": [state["D"] for state in states], "true_D": truth.D}
 
 
 def tally(label, rows):
