@@ -1,5 +1,6 @@
 """``fit_batch``: from a sample sheet to a folder with every cell's fit and their comparison."""
 
+import gc
 import hashlib
 import json
 import secrets
@@ -334,6 +335,7 @@ def _fit_cells(
         request = cell.request | {"states": states[index]}
         with claim_folder(run.path(cell), tracks, request, overwrite=True, resume=True) as folder:
             save_fit(folder, idata, report=run.report)
+        gc.collect()  # A cell's figures and model are cycles of 100 MB, which would pile up.
 
 
 def _write_page(folder: Path, idata: xr.DataTree, summary: dict[str, Any]) -> None:
