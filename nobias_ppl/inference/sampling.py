@@ -163,7 +163,7 @@ def sample(
     divergent = float(np.mean(run.draws["sample_stats"].get("diverging", 0)))
     if divergent > MOST_DIVERGENT:
         unsettled = ["diverging", *ours.agreed_on, *quantities]
-    if unsettled:
+    if unsettled := list(dict.fromkeys(unsettled)):
         warnings.warn(
             f"The chains have not converged: R-hat is {diagnosis.max_rhat:.3g}, bulk ESS is "
             f"{diagnosis.min_ess_bulk:.0f}, and {divergent:.1%} of the draws diverged. "
