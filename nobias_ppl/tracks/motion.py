@@ -72,6 +72,7 @@ class Shape(NamedTuple):
         power: the parameter goes as this power of the quantity.
         brief, full: the report's words for the state, and for its parameters. They are templates
             of ``value``, which is the parameter times ``scale``, and of the state's ``D`` or ``K``.
+        least: the quantity counts as at least this, unless the state is a named one.
     """
 
     name: str
@@ -84,6 +85,7 @@ class Shape(NamedTuple):
     brief: str
     full: str
     scale: float = 1.0
+    least: float = 0.0
 
 
 class Kind(NamedTuple):
@@ -140,6 +142,7 @@ _SPEED = Shape(
     power=1,
     brief="moving at {value} µm/s",
     full="speed {value} µm/s, diffusion along the way {D} µm²/s",
+    least=0.1,  # A fainter run would only stand in for some superdiffusive molecules.
 )
 _ADAPTIVE = ((5.0, 0.0), (1.0, 0.0), (0.2, 0.0))
 _POWER_LAW = ((0.0, 0.7), (0.0, 0.11), (0.0, 0.008))

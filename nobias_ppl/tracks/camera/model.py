@@ -113,18 +113,20 @@ def _free_states(
         else odds.argmax()
     )
     shapes = (KIND_NAMED[name].shape for name in allowed)
-    priors = _shapes(D, interval, {shape: shape.centre for shape in shapes if shape})
+    priors = _shapes(D, interval, {shape: shape.centre for shape in shapes if shape}, free=True)
     return {"initial": initial, "transition": transition, "D": D, "kind": kind, **priors}
 
 
-def _shapes(D: Any, interval: Any, centres: dict[Shape, Any]) -> dict[str, Any]:
-    """The parameter of each shape, under a prior with this centre."""
+def _shapes(D: Any, interval: Any, centres: dict[Shape, Any], free: bool = False) -> dict[str, Any]:
+    """The parameter of each shape, under a prior with this centre. A named state's has no floor."""
     mean_D, parts = D.mean(axis=1) if D.ndim == 2 else D, {}
     for shape, centre in centres.items():
         if shape.high < np.inf:
             quantity = pt.sigmoid(pm.Normal(shape.variable, centre, shape.sd, dims="slot"))
         else:
             quantity = pm.LogNormal(shape.variable, centre, shape.sd, dims="slot")
+        if free and shape.least:
+            quantity = pt.maximum(quantity, shape.least)
         parts[shape.name] = shape.unit(mean_D, interval) * quantity**shape.power
     if "speed" in parts:
         parts["speed_spread"] = pm.LogNormal("speed_spread", np.log(0.2), 0.9)
