@@ -12,7 +12,7 @@ from nobias_ppl.tracks.paper.kernels.hdp import Concentrations
 from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
 from nobias_ppl.tracks.paper.likelihood import draw_path
 from nobias_ppl.tracks.paper.sampler.crowded import Crowded, occupied
-from nobias_ppl.tracks.paper.sampler.modes import Occupied, fit_modes
+from nobias_ppl.tracks.paper.sampler.modes import Occupied, fit_mode
 from nobias_ppl.tracks.paper.sampler.seeds import elongated_tracks
 from samplers.hdp_hmm_crossing import close_states, sample_from_both_ends
 from tests.tracks.small import Z_LIMIT, chain_error, z_score
@@ -105,7 +105,7 @@ def test_an_exact_draw_stays_one_under_jumps_between_modes(bug, monkeypatch):
     for state, labelling, _ in joint_draws(2000, rng, prior, hyper):
         by_count[len(used := occupied(labelling))].append(Occupied.among(state, used))
     parts = by_count[2], by_count[3][::2], by_count[3][1::2], by_count[4]
-    modes = [mode for draws in parts for mode in fit_modes([draws], hyper.transition)]
+    modes = [fit_mode(draws, hyper.transition) for draws in parts]
     if bug:
         right = Occupied.log_jacobian
         monkeypatch.setattr(Occupied, "log_jacobian", lambda x: right(x) + 0.7 * len(x.weights))
@@ -151,3 +151,11 @@ def test_chains_cross_between_counts_that_the_data_leave_open():
     two = counts == 2
     assert (np.diff(two).sum(axis=1) >= 10).all()
     assert abs(z_score(two[0], two[1].mean(), chain_error(two[1]))) < Z_LIMIT
+
+
+@pytest.mark.slow
+def test_a_real_cell_with_many_modes_converges(shared):
+    [path] = (shared / "data" / "tracks").glob("*/*CTCF*rep1_cell01.mat")
+    tracks = nb.read_tracks(path, exposure=0.001)
+    idata = nb.fit_tracks(tracks, model="paper", random_seed=1, progressbar=False)
+    assert idata.attrs["converged"] and idata["sample_stats"]["mode_jumps"].any()

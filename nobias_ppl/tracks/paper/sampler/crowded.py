@@ -1,7 +1,8 @@
 """The moves for tracks that need many states (section 5 of samplers/hdp_hmm.md)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -14,16 +15,20 @@ from nobias_ppl.tracks.paper.kernels.split_merge import (
     weigh_current,
     weigh_proposed,
 )
-from nobias_ppl.tracks.paper.sampler.modes import Mode, Occupied, fit_modes, log_proposal
+from nobias_ppl.tracks.paper.sampler.modes import Mode, Occupied, fit_mode, is_known, log_proposal
 from nobias_ppl.tracks.paper.sampler.start import scattered_covariances
 
 CROWDED = 5
 """With fewer occupied states, splits and merges cross between the modes unaided."""
-_PRICES = (1.0,) * 8 + (0.7, 1.4, 1.8, 2.4)
-"""The multiple of a state's log price to which each pilot is cooled, so that the counts differ."""
-_ROUNDS, _JUMPS, _SWEEPS = 400, 12, 8
-_SETTLING, _DRAWS, _THINNING = 400, 1200, 5
-SURVEY_SWEEPS = len(_PRICES) * (_ROUNDS * (_JUMPS + _SWEEPS) + _SETTLING + _DRAWS * _THINNING)
+_PILOTS, _ROUNDS, _JUMPS, _SWEEPS = 16, 400, 12, 8
+_SETTLING, _THINNING = 400, 5
+_GLANCE, _DRAWS = 200, 4000
+"""The draws that tell whether a pilot's mode is new, and those to which a new one is fitted."""
+
+
+def survey_sweeps(modes: int) -> int:
+    each = _ROUNDS * (_JUMPS + _SWEEPS) + _SETTLING + _GLANCE * _THINNING
+    return _PILOTS * each + modes * _DRAWS * _THINNING
 
 
 def occupied(labelling: Labelling) -> np.ndarray:
@@ -44,16 +49,12 @@ class Crowded:
         given = self.hyper, self.prior, True
         return sweep_occupied(self.rng, self.data, state, *given, labelling, sweeps)
 
-    def _cool(
-        self, state: Parameters, labelling: Labelling, price: float
-    ) -> tuple[Parameters, Labelling]:
+    def _cool(self, state: Parameters, labelling: Labelling) -> tuple[Parameters, Labelling]:
         """Let new states come at no price, and then raise the price slowly.
 
         Among overlapping states a new one earns its price only after the others have made room.
         """
-        true = self.hyper.weights
-        end = max(true * min(true, 1) ** (price - 1), 1e-290)
-        for gamma in np.geomspace(max(true, 1), end, _ROUNDS).tolist():
+        for gamma in np.geomspace(max(self.hyper.weights, 1), self.hyper.weights, _ROUNDS).tolist():
             cheap = self.hyper._replace(weights=gamma)
             state, labelling, _ = split_and_merge(
                 self.rng, self.data, state, cheap, self.prior, labelling, _JUMPS, self.seeds
@@ -61,22 +62,27 @@ class Crowded:
             labelling = self._sweep(state, labelling, _SWEEPS)
         return state, labelling
 
+    def _draws(self, state: Parameters, labelling: Labelling) -> Iterator[Occupied]:
+        """At a fixed count, without end."""
+        labelling = self._sweep(state, labelling, _SETTLING)
+        while True:
+            labelling = self._sweep(state, labelling, _THINNING)
+            yield Occupied.among(state, occupied(labelling))
+
     def survey(self, like: Parameters, step_size: np.ndarray) -> list[Mode]:
         """The modes that pilots find from dispersed starts."""
-        length, pilots = len(like.weights), []
-        for price in _PRICES:
+        length, modes = len(like.weights), list[Mode]()
+        for _ in range(_PILOTS):
             rows = 0.2 / length + 0.8 * np.vstack([np.eye(length), np.full(length, 1 / length)])
             covariance = scattered_covariances(step_size, like.covariance.shape, self.rng)
             state = Parameters(rows[-1].copy(), rows, 0 * like.mean, covariance)
             every = np.arange(length), np.empty(0, np.int8)
             labelling = self._sweep(state, label_among(self.rng, self.data, state, *every), 1)
-            state, labelling = self._cool(state, labelling, price)
-            labelling, draws = self._sweep(state, labelling, _SETTLING), []
-            for _ in range(_DRAWS):
-                labelling = self._sweep(state, labelling, _THINNING)
-                draws.append(Occupied.among(state, occupied(labelling)))
-            pilots += [draws] if len(draws[0].weights) > 1 else []
-        return fit_modes(pilots, self.hyper.transition)
+            draws = self._draws(*self._cool(state, labelling))
+            first = list(islice(draws, _GLANCE))
+            if len(first[0].weights) > 1 and not is_known(first, modes):
+                modes.append(fit_mode(list(islice(draws, _DRAWS)), self.hyper.transition))
+        return modes
 
     @np.errstate(all="ignore")  # A point without a density is rejected.
     def jump(

@@ -149,23 +149,16 @@ def _in_one_order(draws: Sequence[Occupied]) -> tuple[np.ndarray, list[Occupied]
     return np.mean([draw.shapes for draw in matched], axis=0), matched
 
 
-def fit_modes(pilots: Sequence[Sequence[Occupied]], alpha: float) -> list[Mode]:
-    """From the draws of pilots with two states or more. Those that agree are pooled."""
-    pools: list[tuple[np.ndarray, list[Occupied]]] = []
-    for shapes, draws in map(_in_one_order, pilots):
-        for known, pool in (pair for pair in pools if len(pair[0]) == len(shapes)):
-            if (
-                abs(draws[0]._replace(shapes=shapes).matched(known)[1].shapes - known).max()
-                < _ALIKE
-            ):
-                pool += [draw.matched(known)[1] for draw in draws]
-                break
-        else:
-            pools.append((shapes, draws))
-    return [_fit(shapes, draws, alpha) for shapes, draws in pools]
+def is_known(draws: Sequence[Occupied], modes: Sequence[Mode]) -> bool:
+    """Whether successive draws lie in one of the modes."""
+    mean = draws[0]._replace(shapes=_in_one_order(draws)[0])
+    known = (mode.shapes for mode in modes if len(mode.shapes) == len(mean.shapes))
+    return any(abs(mean.matched(shapes)[1].shapes - shapes).max() < _ALIKE for shapes in known)
 
 
-def _fit(shapes: np.ndarray, matched: Sequence[Occupied], alpha: float) -> Mode:
+def fit_mode(draws: Sequence[Occupied], alpha: float) -> Mode:
+    """From successive draws with two states or more."""
+    shapes, matched = _in_one_order(draws)
     ratios = np.array([draw.ratios() for draw in matched])
     knees = np.minimum(ratios.mean(axis=0), ratios.var(axis=0) / ratios.mean(axis=0) + 1e-12)
     x = np.array([_coordinates(draw, knees, alpha)[0] for draw in matched])

@@ -24,12 +24,7 @@ from nobias_ppl.tracks.paper.kernels.gaussian_hmm import (
 from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
 from nobias_ppl.tracks.paper.likelihood import CustomStepsRV, GaussianStepsRV, table_at
 from nobias_ppl.tracks.paper.sampler.conjugate_hdp import ConjugateHDP, hdp_variables
-from nobias_ppl.tracks.paper.sampler.crowded import (
-    CROWDED,
-    SURVEY_SWEEPS,
-    Crowded,
-    occupied,
-)
+from nobias_ppl.tracks.paper.sampler.crowded import CROWDED, Crowded, occupied, survey_sweeps
 from nobias_ppl.tracks.paper.sampler.emissions import ConjugateEmissions
 from nobias_ppl.tracks.paper.sampler.modes import Mode
 from nobias_ppl.tracks.paper.sampler.seeds import elongated_tracks
@@ -272,7 +267,7 @@ class HDPHMMStep(TrackStep):
         start = self.tune and iteration == _SURVEYED_AT
         if start and "modes" not in self.memory and len(occupied(labelling)) >= CROWDED:
             self.memory["modes"] = crowded.survey(state, self.links[0].step_size)
-            stats["sweeps"] += SURVEY_SWEEPS
+            stats["sweeps"] += survey_sweeps(len(self.memory["modes"]))
         if iteration < _SURVEYED_AT or not self.memory.get("modes"):
             return state, labelling
         late = iteration >= self.default_tune_steps + self.first_draws
