@@ -23,6 +23,7 @@ OPTIONS = (
     "--unit um --frame-interval 1 --exposure 0 --localization-error 0.12 "
     "--seed 1 --cores 1 --no-report --no-classify"
 )
+CUT_SHORT = {"exp_9": ["--draws=200"]}
 METRICS = {
     "RMSE": "Change-point RMSE",
     "Jaccard": "Change-point Jaccard",
@@ -35,7 +36,9 @@ WINNER = {"RMSE": 1.363, "Jaccard": 0.771, "MAE_alpha": 0.167, "MSLE_K": 0.0099,
 
 def fit(data: Path, name: str, folder: Path) -> dict[str, Any]:
     command = [sys.executable, "-m", "nobias_ppl", "fit", data / f"{name}.csv.gz", *OPTIONS.split()]
-    cost = run_measured([*command, "--out", folder / name], stdout=subprocess.DEVNULL)
+    cost = run_measured(
+        [*command, *CUT_SHORT.get(name, []), "--out", folder / name], stdout=subprocess.DEVNULL
+    )
     summary = load_summary(folder / name)
     found = {"motion": [state["motion"] for state in summary["states"]]}
     found |= {"converged": summary["converged"], "cpu": cost.cpu_seconds}
@@ -87,7 +90,8 @@ def main() -> None:
         "for the rest.",
         markdown_table(overall),
         "## Each experiment",
-        f"Each is fitted by `nobias fit {OPTIONS}`.",
+        f"Each is fitted by `nobias fit {OPTIONS}`. Experiment 9 also has `--draws=200`, because "
+        "its chains otherwise run for 20 CPU minutes, and still do not converge.",
         "The scores are those of `segments.csv`. The challenge's labels have no stay under three "
         "steps, so the scorer merges such a stay into its neighbour.",
         markdown_table(each),

@@ -148,9 +148,9 @@ def main() -> None:
         "model by one short chain.",
         "## The paper's mixtures (Table S4)",
         "500 tracks of 100 steps, Δt = 0.04 s, 1% switching a frame, no blur and no noise. The fit "
-        "is not told the camera. The true D is the one-step variance over 2Δt. The paper's model "
-        "takes memory for blur or noise and corrects D for it, so for an FBM state its D does not "
-        "match.",
+        "is not told the camera. The true D is the one-step variance over 2Δt. For an FBM state "
+        "neither model's D is that one: the camera model's is read at a longer lag, and the "
+        "paper's takes the memory for blur or noise.",
     ]
     for name, found in results["mixtures"].items():
         counts = ", ".join(f"{len(states)} by the {model} model" for model, states in found.items())
