@@ -205,3 +205,13 @@ def test_a_forbidden_switch_and_an_error_for_each_state_under_a_given_step():
     assert_near(idata["posterior"]["rate"], 3)
     assert_near(idata["states"]["state_localization_error"], 0.02)
     assert float(idata["states"]["rate"][..., 0, 2].max()) == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_only_a_named_run_may_be_fainter_than_a_tenth_of_a_step(named):
+    tracks = nb.simulate_tracks([0.1], n_tracks=5, random_seed=1)[0]
+    states = [{"motion": "directed", "D": 0.1, "speed": 0.02}] if named else None
+    model = nb.camera_model(tracks, motion="directed", max_states=1, states=states)
+    logp, point = model.compile_logp(model.observed_RVs, mode="FAST_COMPILE"), model.initial_point()
+    faint, least, clear = (logp(point | {"run_steps_log__": np.log([x])}) for x in (0.01, 0.1, 0.3))
+    assert (abs(faint - least) > 1e-4) == named and abs(clear - least) > 1e-4
