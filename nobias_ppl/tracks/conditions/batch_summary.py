@@ -3,6 +3,7 @@
 It reads the cells back from their folders, one at a time, so resuming changes no number.
 """
 
+import gc
 import hashlib
 import json
 import re
@@ -73,7 +74,10 @@ def summarize_batch(
 ) -> tuple[dict[str, Any], xr.DataTree, dict[str, pd.DataFrame]]:
     """``rows`` are the cells that were fitted. Without ``settled``, each has states of its own."""
     lags = _lags(out, rows) if settled else np.empty(0)
-    cells = {row.name: _load_cell(out, row, settled, lags, settings["slow_below"]) for row in rows}
+    cells = {}
+    for row in rows:
+        cells[row.name] = _load_cell(out, row, settled, lags, settings["slow_below"])
+        gc.collect(1)  # The result that was loaded is a cycle, and would wait with all the others.
     records = [cell.record for cell in cells.values()]
     # Other columns of the sheet, such as a dose, are kept for a model of one's own.
     extra = {name: [row.extra[name] for row in rows] for name in rows[0].extra}
