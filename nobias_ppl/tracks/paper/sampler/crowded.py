@@ -21,6 +21,8 @@ from nobias_ppl.tracks.paper.sampler.start import scattered_covariances
 CROWDED = 5
 """With fewer occupied states, splits and merges cross between the modes unaided."""
 _PILOTS, _ROUNDS, _JUMPS, _SWEEPS = 16, 400, 12, 8
+_UNANIMOUS = 4
+"""The survey ends early if this many pilots find one and the same mode."""
 _SETTLING, _THINNING = 400, 5
 _GLANCE, _DRAWS = 200, 4000
 """The draws that tell whether a pilot's mode is new, and those to which a new one is fitted."""
@@ -28,7 +30,7 @@ _GLANCE, _DRAWS = 200, 4000
 
 def survey_sweeps(modes: int) -> int:
     each = _ROUNDS * (_JUMPS + _SWEEPS) + _SETTLING + _GLANCE * _THINNING
-    return _PILOTS * each + modes * _DRAWS * _THINNING
+    return (_PILOTS if modes > 1 else _UNANIMOUS) * each + modes * _DRAWS * _THINNING
 
 
 def occupied(labelling: Labelling) -> np.ndarray:
@@ -72,7 +74,9 @@ class Crowded:
     def survey(self, like: Parameters, step_size: np.ndarray) -> list[Mode]:
         """The modes that pilots find from dispersed starts."""
         length, modes = len(like.weights), list[Mode]()
-        for _ in range(_PILOTS):
+        for pilot in range(_PILOTS):
+            if pilot == _UNANIMOUS and len(modes) < 2:
+                break
             rows = 0.2 / length + 0.8 * np.vstack([np.eye(length), np.full(length, 1 / length)])
             covariance = scattered_covariances(step_size, like.covariance.shape, self.rng)
             state = Parameters(rows[-1].copy(), rows, 0 * like.mean, covariance)
