@@ -138,7 +138,7 @@ def test_the_search_trades_a_spread_of_D_for_a_state_and_back(index, true_count)
 @pytest.mark.slow
 def test_the_search_undoes_a_switch_that_later_ones_make_needless(shared):
     """Switches on frame boundaries gain 6 nats here at first, and lose 8 beside stray spots."""
-    [path] = (shared / "data" / "tracks").glob("*/*CTCF*rep1_cell02.mat")
+    [path] = (shared / "data" / "tracks").rglob("*CTCF*rep1_cell02.mat")
     slow = {"motion": "fractional", "D": 0.177, "exponent": 0.25}
     states = [state | {"log_D_sd": 0.5} for state in (slow, {"D": 0.5}, {"D": 4.0})]
     model = nb.camera_model(nb.read_tracks(path), states=states, focal_depth=0.7)

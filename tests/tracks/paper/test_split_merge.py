@@ -155,7 +155,7 @@ def test_chains_cross_between_counts_that_the_data_leave_open():
 
 @pytest.mark.slow
 def test_a_real_cell_with_many_modes_converges(shared):
-    [path] = (shared / "data" / "tracks").glob("*/*CTCF*rep1_cell01.mat")
-    tracks = nb.read_tracks(path, exposure=0.001)
+    [path] = (shared / "data" / "tracks").rglob("*CTCF*rep1_cell01.mat")
+    tracks = nb.read_tracks(path, frame_interval=0.007477, exposure=0.001)
     idata = nb.fit_tracks(tracks, model="paper", random_seed=1, progressbar=False)
     assert idata.attrs["converged"] and idata["sample_stats"]["mode_jumps"].any()
