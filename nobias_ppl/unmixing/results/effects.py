@@ -30,7 +30,7 @@ def draw_effects(idata: xr.DataTree, covariate: Covariate, rng: np.random.Genera
             for group, own, size in zip(groups, squares, np.bincount(values).tolist(), strict=True)
         ]
         effects = np.stack(means[1:], axis=-1) - means[0][..., None]
-        (reference, *levels) = covariate.levels
+        reference, *levels = covariate.levels
     else:
         centred = values - values.mean()
         slope = centred @ scores / (centred @ centred)

@@ -5,13 +5,13 @@ import pytest
 from scipy import stats
 
 import nobias_ppl as nb
-from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters
+from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters, occupied
 from nobias_ppl.tracks.paper.kernels.gaussian import NormalInverseWishart
 from nobias_ppl.tracks.paper.kernels.gaussian_hmm import Labelling, pack_steps
 from nobias_ppl.tracks.paper.kernels.hdp import Concentrations
 from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
 from nobias_ppl.tracks.paper.likelihood import draw_path
-from nobias_ppl.tracks.paper.sampler.crowded import Crowded, occupied
+from nobias_ppl.tracks.paper.sampler.crowded import Crowded
 from nobias_ppl.tracks.paper.sampler.modes import Occupied, fit_mode
 from nobias_ppl.tracks.paper.sampler.seeds import elongated_tracks
 from samplers.hdp_hmm_crossing import close_states, sample_from_both_ends
@@ -103,7 +103,7 @@ def test_an_exact_draw_stays_one_under_jumps_between_modes(bug, monkeypatch):
     prior = NormalInverseWishart(df, df[:, None, None] * PRIOR.scale[0] / 6, df / 4)
     rng, by_count = np.random.default_rng(0), {n: [] for n in range(1, L + 1)}
     for state, labelling, _ in joint_draws(2000, rng, prior, hyper):
-        by_count[len(used := occupied(labelling))].append(Occupied.among(state, used))
+        by_count[len(used := occupied(labelling.counts))].append(Occupied.among(state, used))
     parts = by_count[2], by_count[3][::2], by_count[3][1::2], by_count[4]
     modes = [fit_mode(draws, hyper.transition) for draws in parts]
     if bug:

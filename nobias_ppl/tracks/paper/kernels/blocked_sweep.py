@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nobias_ppl.inference.jit import inner, kernel
+from nobias_ppl.inference.jit import kernel
 from nobias_ppl.tracks.paper.kernels import hdp
 from nobias_ppl.tracks.paper.kernels.gaussian import NormalInverseWishart, draw_emissions
 from nobias_ppl.tracks.paper.kernels.gaussian_hmm import Labelling, PackedSteps, draw_labels
@@ -19,7 +19,7 @@ class Parameters(NamedTuple):
     covariance: np.ndarray
 
 
-@inner
+@kernel
 def occupied(counts: np.ndarray) -> np.ndarray:
     """The components that the labels use."""
     used, n = np.empty(counts.shape[1], np.int64), 0

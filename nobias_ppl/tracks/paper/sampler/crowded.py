@@ -6,7 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters, label_among, sweep_occupied
+from nobias_ppl.tracks.paper.kernels.blocked_sweep import (
+    Parameters,
+    label_among,
+    occupied,
+    sweep_occupied,
+)
 from nobias_ppl.tracks.paper.kernels.gaussian import NormalInverseWishart
 from nobias_ppl.tracks.paper.kernels.gaussian_hmm import Labelling, PackedSteps
 from nobias_ppl.tracks.paper.kernels.hdp import Concentrations
@@ -31,10 +36,6 @@ _GLANCE, _DRAWS = 200, 4000
 def survey_sweeps(modes: int) -> int:
     each = _ROUNDS * (_JUMPS + _SWEEPS) + _SETTLING + _GLANCE * _THINNING
     return (_PILOTS if modes > 1 else _UNANIMOUS) * each + modes * _DRAWS * _THINNING
-
-
-def occupied(labelling: Labelling) -> np.ndarray:
-    return np.flatnonzero(labelling.counts.sum(axis=0))
 
 
 @dataclass
@@ -69,7 +70,7 @@ class Crowded:
         labelling = self._sweep(state, labelling, _SETTLING)
         while True:
             labelling = self._sweep(state, labelling, _THINNING)
-            yield Occupied.among(state, occupied(labelling))
+            yield Occupied.among(state, occupied(labelling.counts))
 
     def survey(self, like: Parameters, step_size: np.ndarray) -> list[Mode]:
         """The modes that pilots find from dispersed starts."""
@@ -104,7 +105,8 @@ class Crowded:
         rng, alpha, length = self.rng, self.hyper.transition, len(state.weights)
         given, accepted = (self.hyper, self.prior), 0
         current = weigh_current(rng, self.data, state, *given, labelling)[1]
-        current -= log_proposal(modes, Occupied.among(state, occupied(labelling)), alpha, length)
+        here = Occupied.among(state, occupied(labelling.counts))
+        current -= log_proposal(modes, here, alpha, length)
         for _ in range(tries if start or np.isfinite(current) else 0):
             if not (states := modes[int(rng.integers(len(modes)))].draw(alpha, rng)):
                 continue

@@ -14,7 +14,12 @@ from nobias_ppl.tracks.hdp.block import is_a, parameters
 from nobias_ppl.tracks.likelihood import observed_links
 from nobias_ppl.tracks.paper.blur import NeighbourProducts
 from nobias_ppl.tracks.paper.kernels import hmm_reference
-from nobias_ppl.tracks.paper.kernels.blocked_sweep import Parameters, label_among, sweep_occupied
+from nobias_ppl.tracks.paper.kernels.blocked_sweep import (
+    Parameters,
+    label_among,
+    occupied,
+    sweep_occupied,
+)
 from nobias_ppl.tracks.paper.kernels.gaussian import NormalInverseWishart, log_emissions
 from nobias_ppl.tracks.paper.kernels.gaussian_hmm import (
     Labelling,
@@ -24,7 +29,7 @@ from nobias_ppl.tracks.paper.kernels.gaussian_hmm import (
 from nobias_ppl.tracks.paper.kernels.split_merge import split_and_merge
 from nobias_ppl.tracks.paper.likelihood import CustomStepsRV, GaussianStepsRV, table_at
 from nobias_ppl.tracks.paper.sampler.conjugate_hdp import ConjugateHDP, hdp_variables
-from nobias_ppl.tracks.paper.sampler.crowded import CROWDED, Crowded, occupied, survey_sweeps
+from nobias_ppl.tracks.paper.sampler.crowded import CROWDED, Crowded, survey_sweeps
 from nobias_ppl.tracks.paper.sampler.emissions import ConjugateEmissions
 from nobias_ppl.tracks.paper.sampler.modes import Mode
 from nobias_ppl.tracks.paper.sampler.seeds import elongated_tracks
@@ -241,7 +246,7 @@ class HDPHMMStep(TrackStep):
         exact = emissions is not None and emissions.is_exact
         if jumps and exact:
             crowded = Crowded(rng, self.data, hyper, prior, self._seeds)
-            state, labelling = self._cross(crowded, state, labelling, iteration, stats)
+            state, labelling = self._cross(crowded, state, labelling, iteration, late, stats)
         if jumps:
             new, labels, accepted = split_and_merge(
                 rng, self.data, state, hyper, prior, labelling, jumps, self._seeds
@@ -261,16 +266,16 @@ class HDPHMMStep(TrackStep):
         state: Parameters,
         labelling: Labelling,
         iteration: int,
+        late: bool,
         stats: dict[str, Any],
     ) -> tuple[Parameters, Labelling]:
         """Where the states are many, survey the modes, start in one, and jump between them."""
         start = self.tune and iteration == _SURVEYED_AT
-        if start and "modes" not in self.memory and len(occupied(labelling)) >= CROWDED:
+        if start and "modes" not in self.memory and len(occupied(labelling.counts)) >= CROWDED:
             self.memory["modes"] = crowded.survey(state, self.links[0].step_size)
             stats["sweeps"] += survey_sweeps(len(self.memory["modes"]))
         if iteration < _SURVEYED_AT or not self.memory.get("modes"):
             return state, labelling
-        late = iteration >= self.default_tune_steps + self.first_draws
         modes = [Mode(*fields) for fields in self.memory["modes"]]  # A checkpoint has plain tuples.
         tries = _WARM_UP_MODE_JUMPS if self.tune else _MODE_JUMPS * (4 if late else 1)
         state, labelling, stats["mode_jumps"] = crowded.jump(modes, state, labelling, tries, start)
